@@ -1,0 +1,24 @@
+# Language level, warnings and sanitizers for every target.
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE ANYVERBS_VERSION="${PROJECT_VERSION}")
+add_compile_options(
+  -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 -Wundef -Wvla
+  -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings -Wpointer-arith)
+
+if(ANYVERBS_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(ANYVERBS_SANITIZE)
+  add_compile_options(
+    -fsanitize=${ANYVERBS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ANYVERBS_SANITIZE})
+  # Our fences order memory between processes, which TSan cannot see in any case.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()

@@ -1,0 +1,27 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void log_message(const char *format, ...)
+{
+    int saved_errno = errno;
+    char line[PATH_MAX + 512] = "anyverbs: ";
+    size_t length = strlen(line);
+
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line + length, sizeof line - length - 1, format, arguments);
+    va_end(arguments);
+
+    length = strlen(line);
+    line[length++] = '\n';
+    /* Not write(): that is a cancellation point, and callers may hold locks. */
+    syscall(SYS_write, STDERR_FILENO, line, length);
+    errno = saved_errno;
+}

@@ -1,0 +1,5 @@
+/* Messages for the user. */
+#pragma once
+
+/* Writes "anyverbs: MESSAGE\n" to standard error in one call. Keeps errno, and takes no lock. */
+void log_message(const char *format, ...) __attribute__((format(printf, 1, 2), cold));

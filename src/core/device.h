@@ -1,0 +1,33 @@
+/* The devices of this process and what they report. Describing one starts nothing. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+#include "fabric/address.h"
+
+struct model;
+
+struct device {
+    struct ibv_device ibv;
+    /* Vendor libraries such as libmlx5 look for their own data here, and must find zeroes. */
+    char provider_area[256];
+    const struct model *model;
+    struct port_address port;
+};
+
+static inline struct device *device_of(struct ibv_device *device)
+{
+    return CONTAINER_OF(device, struct device, ibv);
+}
+
+/* Points `devices` at an array that lives as long as the process. Returns its length or -errno. */
+int device_list(struct device **devices);
+
+void device_query(const struct device *device, struct ibv_device_attr_ex *attr);
+
+/* These return 0, or -EINVAL for a port or index that the device lacks. */
+int device_query_port(const struct device *device, uint32_t port, struct ibv_port_attr *attr);
+int device_query_gid(const struct device *device, uint32_t port, uint32_t index,
+                     struct ibv_gid_entry *entry);
+int device_query_pkey(const struct device *device, uint32_t port, uint32_t index, __be16 *pkey);

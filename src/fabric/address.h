@@ -1,0 +1,56 @@
+/* Port addresses and QP numbers. Every process of a fabric sees the same ports. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A QP number is member:shard:index, so it alone says which lane reaches the QP. */
+enum {
+    QPN_INDEX_BITS = 12,
+    QPN_SHARD_BITS = 3,
+    QPN_LOCAL_BITS = QPN_INDEX_BITS + QPN_SHARD_BITS,
+    QPN_MASK = 0xffffff,
+    QPS_PER_SHARD = 1 << QPN_INDEX_BITS,
+    SHARD_COUNT = 1 << QPN_SHARD_BITS,
+    QPS_PER_MEMBER = 1 << QPN_LOCAL_BITS,
+    MEMBER_SLOTS = 1 << (24 - QPN_LOCAL_BITS),
+    /* Member 0 would hold QPs 0 and 1, and the last member the multicast QP number. */
+    FIRST_MEMBER = 1,
+    LAST_MEMBER = MEMBER_SLOTS - 2,
+};
+
+static inline uint32_t qpn_member(uint32_t qpn)
+{
+    return (qpn >> QPN_LOCAL_BITS) % MEMBER_SLOTS;
+}
+
+static inline uint32_t qpn_shard(uint32_t qpn)
+{
+    return (qpn >> QPN_INDEX_BITS) % SHARD_COUNT;
+}
+
+/* The part that is unique within one process. */
+static inline uint32_t qpn_local(uint32_t qpn)
+{
+    return qpn % QPS_PER_MEMBER;
+}
+
+enum { MAX_GIDS = 2, NO_PORT = 0xff, DEFAULT_PKEY = 0xffff };
+
+struct port_address {
+    uint8_t index; /* of the device */
+    bool ethernet;
+    uint16_t lid;
+    __be64 guid;
+    unsigned gid_count;
+    union ibv_gid gids[MAX_GIDS];
+};
+
+void port_address_init(struct port_address *port, uint8_t index, bool ethernet);
+
+/* The index of the port that has this address, or NO_PORT. */
+uint8_t port_with_lid(uint16_t lid);
+uint8_t port_with_gid(const union ibv_gid *gid);
+
+bool gid_is_ipv4(const union ibv_gid *gid);
