@@ -1,3 +1,4 @@
 target_sources(adapter PRIVATE
   log.c
+  settings.c
 )

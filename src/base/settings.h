@@ -3,8 +3,12 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 
-enum { MAX_DEVICES = 16 };
+enum {
+    MAX_DEVICES = 16,
+    MAX_FABRIC_PATH = PATH_MAX - 512, /* leaves room for the names inside the directory */
+};
 
 enum link_layer_choice { LINK_LAYER_OF_MODEL, LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND };
 
@@ -19,5 +23,40 @@ struct settings {
 };
 
 /* This process's settings, read from the environment once. Returns NULL if one is bad, having
- * said why the first time. */
+ * said why the first time. Thread-safe, and opens no file, so that path hooks may call it. */
 const struct settings *settings_get(void);
+
+/* A value as text. Parsing rewrites it into a form that means the same in any process. */
+struct setting_value {
+    char text[PATH_MAX];
+};
+
+/* One row of the table that makes the variables, the command-line options and --help. */
+struct setting {
+    const char *name;     /* "link-layer" is --link-layer and ANYVERBS_LINK_LAYER */
+    const char *argument; /* a placeholder such as DIR, or the choices: "a|b|c" */
+    const char *help;     /* may have several lines */
+    const char *help_default;
+    /* Stores the value. Returns NULL, or what is wrong with it. */
+    const char *(*parse)(const struct setting *row, struct setting_value *value,
+                         struct settings *settings);
+};
+
+extern const struct setting setting_table[];
+extern const size_t setting_count;
+
+struct setting_variable {
+    char name[64];
+};
+
+struct setting_variable setting_variable(const struct setting *row);
+
+/* The text of the row's variable, or NULL if that is unset or blank. */
+const char *setting_from_environment(const struct setting *row);
+
+/* Parses `text` into `settings` and `clean`. Returns 0, or -EINVAL after a message that blames
+ * `source`, the option or variable which the text came from. */
+int setting_parse(const struct setting *row, const char *source, const char *text,
+                  struct setting_value *clean, struct settings *settings);
+
+void settings_init_defaults(struct settings *settings);
