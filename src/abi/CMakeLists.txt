@@ -1,0 +1,30 @@
+# The libraries that `anyverbs run` preloads.
+
+# A library whose file name and soname are both `file_name`, beside the others.
+function(add_preloaded_library target file_name)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${file_name} SUFFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${ANYVERBS_PRIVATE_LIBDIR})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  # nodelete: a service thread may still be running when the program calls dlclose().
+  target_link_options(${target} PRIVATE
+    LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--exclude-libs,ALL)
+endfunction()
+
+function(use_version_script target script)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${script}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+# Answers a dlopen() of the development name, which would otherwise find the system's library.
+function(add_alias_library target file_name)
+  add_preloaded_library(${target}_alias ${file_name} ${PROJECT_SOURCE_DIR}/src/abi/alias.c)
+  target_link_options(${target}_alias PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${target}_alias PRIVATE ${target})
+  set_target_properties(${target}_alias PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+endfunction()
+
+add_subdirectory(verbs)
+add_subdirectory(cm)

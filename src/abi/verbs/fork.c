@@ -1,0 +1,25 @@
+/* Fork protection. No page is pinned for a device, so there is nothing to protect. */
+#include <infiniband/verbs.h>
+
+#include "abi/verbs/undeclared.h"
+#include "base/util.h"
+
+EXPORT int ibv_fork_init(void)
+{
+    return 0;
+}
+
+EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+    return IBV_FORK_UNNEEDED;
+}
+
+EXPORT int ibv_dontfork_range(UNUSED void *base, UNUSED size_t size)
+{
+    return 0;
+}
+
+EXPORT int ibv_dofork_range(UNUSED void *base, UNUSED size_t size)
+{
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* Public verbs that the adapter does not offer. */
+#include "abi/stub.h"
+
+/* Sharing objects between processes */
+STUB_RETURNS_NULL(ibv_import_device)
+STUB_RETURNS_NULL(ibv_import_dm)
+STUB_RETURNS_NULL(ibv_import_mr)
+STUB_RETURNS_NULL(ibv_import_pd)
+STUB_DOES_NOTHING(ibv_unimport_dm)
+STUB_DOES_NOTHING(ibv_unimport_mr)
+STUB_DOES_NOTHING(ibv_unimport_pd)
+
+/* Other ways to register memory */
+STUB_RETURNS_NULL(ibv_alloc_buf)
+STUB_RETURNS_NULL(ibv_alloc_dmah)
+STUB_RETURNS_NULL(ibv_reg_buf_mr)
+STUB_RETURNS_NULL(ibv_reg_dmabuf_mr)
+STUB_RETURNS_NULL(ibv_reg_mr_ex)
+STUB_RETURNS_ERRNO(ibv_dealloc_dmah)
+STUB_RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
+STUB_RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
+STUB_DOES_NOTHING(ibv_free_buf)
+/* -1 is IBV_REREG_MR_ERR_INPUT, which says that the old region is still valid. */
+STUB_RETURNS_MINUS_ONE(ibv_rereg_mr)
+
+/* Queue pair extensions and multicast */
+STUB_RETURNS_NULL(ibv_qp_to_qp_ex)
+STUB_RETURNS_ERRNO(ibv_attach_mcast)
+STUB_RETURNS_ERRNO(ibv_detach_mcast)
+STUB_RETURNS_ERRNO(ibv_query_ece)
+STUB_RETURNS_ERRNO(ibv_set_ece)
+STUB(int, ibv_resolve_eth_l2_from_gid, -EOPNOTSUPP)
+
+/* Completion counters */
+STUB_RETURNS_NULL(ibv_create_comp_cntr)
+STUB_RETURNS_ERRNO(_ibv_query_comp_cntr_caps)
+STUB_RETURNS_ERRNO(ibv_destroy_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_inc_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_inc_err_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_qp_attach_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_read_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_read_err_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_set_comp_cntr)
+STUB_RETURNS_ERRNO(ibv_set_err_comp_cntr)
