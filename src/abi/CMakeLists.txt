@@ -10,6 +10,8 @@ function(add_preloaded_library target file_name)
   # nodelete: a service thread may still be running when the program calls dlclose().
   target_link_options(${target} PRIVATE
     LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--exclude-libs,ALL)
+  # Off the loader's path, so that other programs keep the system's libraries.
+  install(TARGETS ${target} LIBRARY DESTINATION ${ANYVERBS_PRIVATE_LIBDIR})
 endfunction()
 
 function(use_version_script target script)

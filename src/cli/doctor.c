@@ -1,0 +1,228 @@
+#include "cli/doctor.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cli/libraries.h"
+#include "cli/probe.h"
+#include "fabric/directory.h"
+
+/* Without what is LIMITED anyverbs is slower; without what has FAILED it cannot run. */
+enum verdict { WORKS, LIMITED, FAILED };
+
+enum { VERDICT_WIDTH = 8, SUBJECT_WIDTH = 12 };
+
+/* Returns whether anyverbs can still run. */
+__attribute__((format(printf, 3, 4))) static bool report(enum verdict verdict, const char *subject,
+                                                         const char *format, ...)
+{
+    static const char *const labels[] = {"ok", "no", "FAILED"};
+    printf("%-*s%-*s", VERDICT_WIDTH, labels[verdict], SUBJECT_WIDTH, subject);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    /* Keeps the order with messages on standard error. */
+    fflush(stdout);
+    return verdict != FAILED;
+}
+
+static void advise(const char *advice)
+{
+    printf("%*s%s\n", VERDICT_WIDTH + SUBJECT_WIDTH, "", advice);
+    fflush(stdout);
+}
+
+static bool examine_fabric(const char *path)
+{
+    int directory = fabric_directory_open(path);
+    if (directory < 0)
+        return report(FAILED, "fabric", "%s: %s", path, strerror(-directory));
+    close(directory);
+    return report(WORKS, "fabric", "%s", path);
+}
+
+/* Returns the handle of libibverbs, or NULL. */
+static void *examine_libraries(const char *fabric)
+{
+    struct libraries libraries;
+    int error = libraries_find(&libraries);
+    if (!error)
+        error = libraries_make_preloadable(&libraries, fabric);
+    if (error) {
+        report(FAILED, "libraries", "%s", strerror(-error));
+        return NULL;
+    }
+
+    void *verbs = NULL;
+    for (size_t i = 0; i < library_count; i++) {
+        struct library_path path = library_path(&libraries, library_names[i]);
+        void *library = dlopen(path.text, RTLD_NOW);
+        if (!library) {
+            report(FAILED, "libraries", "%s", dlerror());
+            advise("Build and install anyverbs again, on a file system without noexec.");
+            return NULL;
+        }
+        if (strcmp(library_names[i], VERBS_LIBRARY) == 0)
+            verbs = library;
+    }
+    report(WORKS, "libraries", "%s", libraries.directory);
+    return verbs;
+}
+
+#define VERB(library, name) ((__typeof__(&(name)))dlsym(library, #name))
+
+/* A QP makes the process join the fabric, which needs more of the directory than opening it. */
+static int try_device(void *verbs, struct ibv_device *device)
+{
+    struct ibv_context *context = VERB(verbs, ibv_open_device)(device);
+    if (!context)
+        return -errno;
+    struct ibv_pd *pd = VERB(verbs, ibv_alloc_pd)(context);
+    struct ibv_cq *cq = pd ? VERB(verbs, ibv_create_cq)(context, 1, NULL, NULL, 0) : NULL;
+    struct ibv_qp_init_attr attr = {
+        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp *qp = cq ? VERB(verbs, ibv_create_qp)(pd, &attr) : NULL;
+    int error = qp ? 0 : -errno;
+
+    if (qp)
+        VERB(verbs, ibv_destroy_qp)(qp);
+    if (cq)
+        VERB(verbs, ibv_destroy_cq)(cq);
+    if (pd)
+        VERB(verbs, ibv_dealloc_pd)(pd);
+    VERB(verbs, ibv_close_device)(context);
+    return error;
+}
+
+static bool examine_device(void *verbs)
+{
+    struct ibv_device **devices = VERB(verbs, ibv_get_device_list)(NULL);
+    if (!devices)
+        return report(FAILED, "device", "cannot list the devices: %s", strerror(errno));
+
+    int error = try_device(verbs, devices[0]);
+    if (error) {
+        report(FAILED, "device", "cannot make a QP on %s: %s", devices[0]->name, strerror(-error));
+        advise("The fabric needs a writable local file system, with unix sockets and");
+        advise("file locks; name a directory on one with --fabric.");
+    } else {
+        report(WORKS, "device", "%s", devices[0]->name);
+    }
+    VERB(verbs, ibv_free_device_list)(devices);
+    return !error;
+}
+
+static bool under_seccomp(void)
+{
+    return prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER;
+}
+
+static bool yama_restricts(void)
+{
+    FILE *file = fopen("/proc/sys/kernel/yama/ptrace_scope", "re");
+    if (!file)
+        return false;
+    int scope = fgetc(file);
+    fclose(file);
+    return scope > '0';
+}
+
+static void advise_on_process_vm(const struct probe_result *result)
+{
+    bool yama = result->error == EPERM && yama_restricts();
+    if (yama) {
+        advise("Yama lets a process reach only its own descendants. To lift that:");
+        advise("sudo sysctl kernel.yama.ptrace_scope=0");
+    }
+    if (under_seccomp()) {
+        advise("A seccomp filter is active. Allow process_vm_readv and process_vm_writev");
+        advise("in it; with Docker, use --cap-add SYS_PTRACE.");
+    } else if (result->error == ENOSYS) {
+        advise("The kernel lacks CONFIG_CROSS_MEMORY_ATTACH.");
+    } else if (!yama) {
+        advise("Check whether AppArmor or SELinux forbids ptrace access here.");
+    }
+}
+
+static void advise_on_descriptor(const struct probe_result *result)
+{
+    if (result->error == ENOENT)
+        advise("/proc is missing. As root: mount -t proc proc /proc");
+    else
+        advise("Check whether a sandbox or security module protects /proc/self/mem.");
+}
+
+static void advise_on_ring(UNUSED const struct probe_result *result)
+{
+    advise("anyverbs needs memfd_create, shared mappings and unix sockets.");
+    advise(under_seccomp() ? "A seccomp filter is active; allow them in it."
+                           : "Check the limits that 'ulimit -a' shows.");
+}
+
+static const struct {
+    const char *name;
+    const char *use;
+    enum verdict without;
+    void (*advise)(const struct probe_result *result);
+} ways[] = {
+    [COPY_PROCESS_VM] = {"process-vm", "WRITE and READ by process_vm_writev and process_vm_readv",
+                         LIMITED, advise_on_process_vm},
+    [COPY_DESCRIPTOR] = {"descriptor", "WRITE through the target's /proc/self/mem", LIMITED,
+                         advise_on_descriptor},
+    [COPY_RING] = {"ring", "every operation, through shared memory", FAILED, advise_on_ring},
+};
+
+static struct probe_result examine_way(enum copy_way way)
+{
+    struct probe_result result = probe_copy_way(way);
+    if (!result.failed_step) {
+        report(WORKS, ways[way].name, "%s", ways[way].use);
+        return result;
+    }
+    report(ways[way].without, ways[way].name, "%s: %s%s", result.failed_step,
+           result.signal ? "the process was killed: " : "",
+           result.signal ? strsignal(result.signal) : strerror(result.error));
+    ways[way].advise(&result);
+    return result;
+}
+
+bool doctor_examine(const struct settings *settings)
+{
+    bool fabric_works = examine_fabric(settings->fabric);
+    void *verbs = examine_libraries(settings->fabric);
+    bool device_works = fabric_works && verbs && examine_device(verbs);
+
+    /* The library passes over a way that is refused, but cannot survive one that kills. */
+    struct probe_result results[ARRAY_LENGTH(ways)];
+    enum copy_way first_safe = settings->copy;
+    for (enum copy_way way = COPY_PROCESS_VM; way <= COPY_RING; way++) {
+        results[way] = examine_way(way);
+        if (results[way].signal == SIGSYS && way >= first_safe)
+            first_safe = way + 1;
+    }
+    if (!device_works || results[COPY_RING].failed_step) {
+        puts("\nanyverbs cannot run here.");
+        return false;
+    }
+
+    enum copy_way fastest = first_safe;
+    while (results[fastest].failed_step)
+        fastest++;
+    if (first_safe != settings->copy)
+        printf("\nanyverbs can run here, but only with --copy %s.\n", ways[fastest].name);
+    else
+        printf("\nanyverbs can run here. The fastest way of copying that it will use is %s.\n",
+               ways[fastest].name);
+    return true;
+}

@@ -1,0 +1,123 @@
+#include "cli/environment.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/util.h"
+#include "cli/libraries.h"
+#include "fabric/directory.h"
+
+#define PRELOAD "LD_PRELOAD"
+#define SANITIZER_OPTIONS "ASAN_OPTIONS"
+
+static int report_unset(const char *name)
+{
+    int error = errno;
+    log_message("cannot set %s: %s", name, strerror(error));
+    return -error;
+}
+
+int environment_set(const char *name, const char *value)
+{
+    return setenv(name, value, 1) == 0 ? 0 : report_unset(name);
+}
+
+/* Sets a variable to what `write_value` makes of its present value. */
+static int rewrite(const char *name,
+                   void (*write_value)(FILE *out, const char *old, const struct libraries *),
+                   const struct libraries *libraries)
+{
+    char *value = NULL;
+    size_t size;
+    FILE *out = open_memstream(&value, &size);
+    if (!out)
+        return report_unset(name);
+    const char *old = getenv(name);
+    write_value(out, old ? old : "", libraries);
+    int error = fclose(out) == 0 ? environment_set(name, value) : report_unset(name);
+    free(value);
+    return error;
+}
+
+/* By file name, so that the libraries of another installation go too: the first of a name wins. */
+static bool is_ours(const char *entry, size_t length)
+{
+    const char *slash = memrchr(entry, '/', length);
+    const char *name = slash ? slash + 1 : entry;
+    length -= (size_t)(name - entry);
+    for (size_t i = 0; i < library_count; i++)
+        if (strlen(library_names[i]) == length && strncmp(name, library_names[i], length) == 0)
+            return true;
+    return false;
+}
+
+/* The user's entries stay in front, where a sanitizer's runtime or a wrapper of verbs must be. */
+static void write_preload(FILE *out, const char *old, const struct libraries *libraries)
+{
+    while (*old) {
+        size_t length = strcspn(old, " :");
+        if (length && !is_ours(old, length))
+            (void)fprintf(out, "%.*s:", (int)length, old);
+        old += length + (old[length] != '\0');
+    }
+    for (size_t i = 0; i < library_count; i++) {
+        struct library_path path = library_path(libraries, library_names[i]);
+        (void)fprintf(out, "%s%s", i ? ":" : "", path.text);
+    }
+}
+
+/* A program built with AddressSanitizer otherwise refuses to start under any preload. */
+static void write_sanitizer_options(FILE *out, const char *old,
+                                    UNUSED const struct libraries *libraries)
+{
+    (void)fputs(old, out);
+    if (!strstr(old, "verify_asan_link_order="))
+        (void)fprintf(out, "%sverify_asan_link_order=0", *old ? ":" : "");
+}
+
+int environment_prepare(const struct settings *settings)
+{
+    int fabric = fabric_directory_open(settings->fabric);
+    if (fabric < 0)
+        return fabric;
+    close(fabric);
+
+    struct libraries libraries;
+    int error = libraries_find(&libraries);
+    if (!error)
+        error = libraries_make_preloadable(&libraries, settings->fabric);
+    if (!error)
+        error = rewrite(PRELOAD, write_preload, &libraries);
+    if (!error)
+        error = rewrite(SANITIZER_OPTIONS, write_sanitizer_options, &libraries);
+    return error;
+}
+
+static void print_export(FILE *out, const char *name)
+{
+    const char *value = getenv(name);
+    if (!value)
+        return;
+    (void)fprintf(out, "export %s='", name);
+    for (; *value; value++) {
+        if (*value == '\'')
+            (void)fputs("'\\''", out);
+        else
+            (void)fputc(*value, out);
+    }
+    (void)fputs("'\n", out);
+}
+
+void environment_print_exports(FILE *out)
+{
+    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
+        struct setting_variable variable = setting_variable(row);
+        if (setting_from_environment(row))
+            print_export(out, variable.name);
+    }
+    print_export(out, SANITIZER_OPTIONS);
+    print_export(out, PRELOAD);
+}

@@ -1,0 +1,100 @@
+#include "cli/libraries.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/util.h"
+#include "fabric/directory.h"
+
+const char *const library_names[] = {
+    VERBS_LIBRARY,
+    "librdmacm.so.1",
+    "libibverbs.so",
+    "librdmacm.so",
+};
+const size_t library_count = ARRAY_LENGTH(library_names);
+
+struct library_path library_path(const struct libraries *libraries, const char *name)
+{
+    struct library_path path;
+    (void)snprintf(path.text, sizeof path.text, "%s/%s", libraries->directory, name);
+    return path;
+}
+
+static int check_length(const struct libraries *libraries, int length)
+{
+    if ((size_t)length < sizeof libraries->directory)
+        return 0;
+    log_message("the path of the libraries is too long: '%.256s...'", libraries->directory);
+    return -ENAMETOOLONG;
+}
+
+int libraries_find(struct libraries *libraries)
+{
+    /* Not /proc/self/exe: there may be no /proc. */
+    const char *invoked = address_to_pointer(getauxval(AT_EXECFN));
+    char executable[PATH_MAX];
+    if (!realpath(invoked, executable)) {
+        int error = errno;
+        log_message("cannot find its own executable '%s': %s", invoked, strerror(error));
+        return -error;
+    }
+    const char *prefix = dirname(dirname(executable));
+    int error = check_length(libraries, snprintf(libraries->directory, sizeof libraries->directory,
+                                                 "%s/" ANYVERBS_PRIVATE_LIBDIR,
+                                                 strcmp(prefix, "/") == 0 ? "" : prefix));
+
+    /* The loader would only warn, and run the program without a device. */
+    for (size_t i = 0; !error && i < library_count; i++) {
+        struct library_path path = library_path(libraries, library_names[i]);
+        if (access(path.text, R_OK) < 0) {
+            error = -errno;
+            log_message("cannot read '%s': %s; keep bin/anyverbs and " ANYVERBS_PRIVATE_LIBDIR
+                        " together, or install anyverbs again",
+                        path.text, strerror(-error));
+        }
+    }
+    return error;
+}
+
+/* The loader splits the list at spaces and colons, and expands words such as $LIB. */
+static bool is_preloadable(const char *path)
+{
+    return !strpbrk(path, " :$");
+}
+
+int libraries_make_preloadable(struct libraries *libraries, const char *fabric)
+{
+    if (is_preloadable(libraries->directory))
+        return 0;
+
+    struct settings defaults;
+    settings_init_defaults(&defaults);
+    const char *home = is_preloadable(fabric) ? fabric : defaults.fabric;
+    int directory = fabric_directory_open(home);
+    if (directory < 0)
+        return directory;
+
+    /* The name stands for the target, so a symlink that is already there is the right one. */
+    char name[32];
+    (void)snprintf(name, sizeof name, "lib-%016" PRIx64,
+                   hash_text(HASH_START, libraries->directory));
+    int error = symlinkat(libraries->directory, directory, name) == 0 ? 0 : -errno;
+    close(directory);
+    if (error && error != -EEXIST) {
+        log_message("LD_PRELOAD cannot hold '%s', and making a symlink to it in '%s' failed: %s",
+                    libraries->directory, home, strerror(-error));
+        return error;
+    }
+    return check_length(libraries, snprintf(libraries->directory, sizeof libraries->directory,
+                                            "%s/%s", home, name));
+}

@@ -1,0 +1,129 @@
+/* The anyverbs command: picks a subcommand and gives it the parsed options. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/util.h"
+#include "cli/doctor.h"
+#include "cli/environment.h"
+#include "cli/exit_status.h"
+#include "cli/options.h"
+
+static int run_program(const struct options *options)
+{
+    char **command = options->operands;
+    if (environment_prepare(&options->settings) < 0)
+        return EXIT_OWN_FAILURE;
+    /* With no process in between, the status, signals and terminal are simply the command's. */
+    execvp(command[0], command);
+    int error = errno;
+    log_message("cannot run '%s': %s", command[0], strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static int print_environment(const struct options *options)
+{
+    if (environment_prepare(&options->settings) < 0)
+        return EXIT_OWN_FAILURE;
+    environment_print_exports(stdout);
+    return EXIT_SUCCESS;
+}
+
+static int examine_machine(const struct options *options)
+{
+    return doctor_examine(&options->settings) ? EXIT_SUCCESS : EXIT_OWN_FAILURE;
+}
+
+static const struct subcommand {
+    const char *name;
+    const char *operands; /* NULL if it takes none */
+    const char *help;
+    int (*run)(const struct options *options);
+} subcommands[] = {
+    {"run", "-- COMMAND...", "Run a program; its exit status and signals pass through.",
+     run_program},
+    {"env", NULL, "Print the same settings as shell exports: eval \"$(anyverbs env)\"",
+     print_environment},
+    {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
+     examine_machine},
+};
+
+static int print_help(void)
+{
+    puts("anyverbs gives unmodified RDMA programs a device, with no hardware and no root.\n"
+         "\nUsage:");
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++) {
+        const struct subcommand *subcommand = &subcommands[i];
+        printf("  anyverbs %s [OPTIONS]%s%s\n      %s\n", subcommand->name,
+               subcommand->operands ? " " : "", subcommand->operands ? subcommand->operands : "",
+               subcommand->help);
+    }
+    puts("  anyverbs --help | --version\n\nOptions:");
+    options_print_help(stdout);
+    puts("\nExample, in two terminals:\n"
+         "  anyverbs run -- ib_send_bw\n"
+         "  anyverbs run -- ib_send_bw localhost\n"
+         "\nExit status: 125 if anyverbs fails, 126 if COMMAND cannot run, 127 if it is not\n"
+         "found, and otherwise that of COMMAND.");
+    return EXIT_SUCCESS;
+}
+
+static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
+{
+    struct options options;
+    if (options_parse(argc, argv, &options) < 0)
+        return EXIT_OWN_FAILURE;
+    if (options.help)
+        return print_help();
+
+    if (subcommand->operands && !options.operands[0]) {
+        log_message("too few arguments; usage: anyverbs %s [OPTIONS] %s", subcommand->name,
+                    subcommand->operands);
+        return EXIT_OWN_FAILURE;
+    }
+    if (!subcommand->operands && options.operands[0]) {
+        log_message("unexpected argument '%s'; usage: anyverbs %s [OPTIONS]", options.operands[0],
+                    subcommand->name);
+        return EXIT_OWN_FAILURE;
+    }
+    return subcommand->run(&options);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        log_message("no subcommand given; see 'anyverbs --help'");
+        return EXIT_OWN_FAILURE;
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return print_help();
+    if (strcmp(word, "--version") == 0) {
+        puts("anyverbs " ANYVERBS_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+        if (strcmp(word, subcommands[i].name) == 0)
+            return run_subcommand(&subcommands[i], argc - 1, argv + 1);
+
+    if (word[0] == '-')
+        log_message("expected a subcommand before '%s'; see 'anyverbs --help'", word);
+    else
+        log_message("unknown subcommand '%s'; to run a program, use 'anyverbs run -- COMMAND'; "
+                    "see 'anyverbs --help'",
+                    word);
+    return EXIT_OWN_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        log_message("cannot write to standard output: %s", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    return status;
+}

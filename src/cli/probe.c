@@ -1,0 +1,202 @@
+#include "cli/probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { TIME_LIMIT_SECONDS = 20, MESSAGE_SIZE = 32 };
+
+static const char FROM_TARGET[MESSAGE_SIZE] = "read from the target";
+static const char FROM_WRITER[MESSAGE_SIZE] = "written to the target";
+
+/* Has the same address in both siblings. */
+static char private_memory[MESSAGE_SIZE];
+
+/* In memory shared with the parent. A step is named before it is tried, as seccomp may kill. */
+static struct probe_result *progress;
+
+#define STEP(name, succeeded) (progress->failed_step = (name), require(succeeded))
+
+static void require(bool succeeded)
+{
+    if (succeeded)
+        return;
+    /* A short copy or wrong bytes leave errno alone. */
+    progress->error = errno ? errno : EIO;
+    _exit(1);
+}
+
+struct packet {
+    char byte;
+    struct iovec data;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header;
+};
+
+static void packet_init(struct packet *packet)
+{
+    *packet = (struct packet){
+        .data = {&packet->byte, 1},
+        .header = {.msg_iov = &packet->data,
+                   .msg_iovlen = 1,
+                   .msg_control = packet->control,
+                   .msg_controllen = sizeof packet->control},
+    };
+}
+
+/* Gives the sibling its turn, and a descriptor unless that is -1. */
+static void pass_turn(int channel, int descriptor)
+{
+    struct packet packet;
+    packet_init(&packet);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
+    *rights = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    if (descriptor < 0)
+        packet.header.msg_controllen = 0;
+    STEP("sendmsg", sendmsg(channel, &packet.header, MSG_NOSIGNAL) == 1);
+}
+
+static int await_turn(int channel)
+{
+    struct packet packet;
+    packet_init(&packet);
+    ssize_t received;
+    STEP("recvmsg", (received = recvmsg(channel, &packet.header, 0)) >= 0);
+    /* The sibling has failed, and has the cause. */
+    if (received == 0)
+        _exit(0);
+
+    int descriptor = -1;
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
+    if (rights)
+        memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+    return descriptor;
+}
+
+static char *map_shared(int descriptor)
+{
+    char *memory;
+    STEP("mmap", (memory = mmap(NULL, MESSAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor,
+                                0)) != MAP_FAILED);
+    return memory;
+}
+
+static void act_as_target(enum copy_way way, int channel)
+{
+    char *memory = private_memory;
+    int descriptor = -1;
+    if (way == COPY_DESCRIPTOR) {
+        STEP("opening /proc/self/mem", (descriptor = open("/proc/self/mem", O_RDWR)) >= 0);
+    } else if (way == COPY_RING) {
+        STEP("memfd_create", (descriptor = memfd_create("anyverbs-doctor", 0)) >= 0);
+        STEP("ftruncate", ftruncate(descriptor, MESSAGE_SIZE) == 0);
+        memory = map_shared(descriptor);
+    }
+    memcpy(memory, FROM_TARGET, MESSAGE_SIZE);
+    pass_turn(channel, descriptor);
+    await_turn(channel);
+    STEP("comparing what was written", memcmp(memory, FROM_WRITER, MESSAGE_SIZE) == 0);
+}
+
+static void copy_by_process_vm(pid_t target)
+{
+    char bytes[MESSAGE_SIZE];
+    struct iovec local = {bytes, MESSAGE_SIZE};
+    struct iovec remote = {private_memory, MESSAGE_SIZE};
+    STEP("process_vm_readv", process_vm_readv(target, &local, 1, &remote, 1, 0) == MESSAGE_SIZE);
+    STEP("comparing what was read", memcmp(bytes, FROM_TARGET, MESSAGE_SIZE) == 0);
+    memcpy(bytes, FROM_WRITER, MESSAGE_SIZE);
+    STEP("process_vm_writev", process_vm_writev(target, &local, 1, &remote, 1, 0) == MESSAGE_SIZE);
+}
+
+static void act_as_writer(enum copy_way way, int channel, pid_t target)
+{
+    int descriptor = await_turn(channel);
+    if (way == COPY_PROCESS_VM)
+        copy_by_process_vm(target);
+    else if (way == COPY_DESCRIPTOR)
+        STEP("writing to /proc/self/mem", pwrite(descriptor, FROM_WRITER, MESSAGE_SIZE,
+                                                 (off_t)(uintptr_t)private_memory) == MESSAGE_SIZE);
+    else
+        memcpy(map_shared(descriptor), FROM_WRITER, MESSAGE_SIZE);
+    pass_turn(channel, -1);
+}
+
+enum role { TARGET, WRITER, ROLE_COUNT };
+
+struct siblings {
+    int channels[ROLE_COUNT];
+    pid_t pids[ROLE_COUNT];
+    struct probe_result *results;
+};
+
+static void start_sibling(struct siblings *siblings, enum role role, enum copy_way way)
+{
+    siblings->pids[role] = fork();
+    if (siblings->pids[role] < 0)
+        siblings->results[role] = (struct probe_result){"fork", errno, 0};
+    if (siblings->pids[role] != 0)
+        return;
+
+    progress = &siblings->results[role];
+    close(siblings->channels[!role]);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    alarm(TIME_LIMIT_SECONDS);
+    errno = 0;
+    if (role == TARGET)
+        act_as_target(way, siblings->channels[role]);
+    else
+        act_as_writer(way, siblings->channels[role], siblings->pids[TARGET]);
+    _exit(0);
+}
+
+static struct probe_result finish_sibling(const struct siblings *siblings, enum role role)
+{
+    int status = 0;
+    if (siblings->pids[role] > 0)
+        waitpid(siblings->pids[role], &status, 0);
+
+    struct probe_result result = siblings->results[role];
+    result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (!result.error && !result.signal)
+        result.failed_step = NULL;
+    return result;
+}
+
+struct probe_result probe_copy_way(enum copy_way way)
+{
+    /* If our parent left it ignored, there would be no status to wait for. */
+    signal(SIGCHLD, SIG_DFL);
+
+    struct siblings siblings;
+    size_t size = ROLE_COUNT * sizeof *siblings.results;
+    siblings.results = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (siblings.results == MAP_FAILED)
+        return (struct probe_result){"mmap", errno, 0};
+
+    struct probe_result result;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, siblings.channels) < 0) {
+        result = (struct probe_result){"socketpair", errno, 0};
+    } else {
+        siblings.results[TARGET].failed_step = siblings.results[WRITER].failed_step = "starting";
+        start_sibling(&siblings, TARGET, way);
+        start_sibling(&siblings, WRITER, way);
+        close(siblings.channels[TARGET]);
+        close(siblings.channels[WRITER]);
+        struct probe_result writer = finish_sibling(&siblings, WRITER);
+        struct probe_result target = finish_sibling(&siblings, TARGET);
+        result = writer.failed_step ? writer : target;
+    }
+    munmap(siblings.results, size);
+    return result;
+}
