@@ -1,12 +1,9 @@
 /* The names of enumerators. Scripts match these strings, so they are those of rdma-core. */
-#include <infiniband/verbs.h>
-
 #include "abi/names.h"
+#include "abi/verbs/undeclared.h"
 
 /* What the headers of rdma-core 44 lack. */
 enum { LATER_EVENT_DEVICE_SPEED_CHANGE = 20, LATER_WR_FLUSH = 14, LATER_WR_ATOMIC_WRITE = 15 };
-// NOLINTNEXTLINE(readability-redundant-declaration)
-const char *ibv_wr_opcode_str(enum ibv_wr_opcode opcode);
 
 EXPORT const char *ibv_node_type_str(enum ibv_node_type node_type)
 {

@@ -6,6 +6,9 @@
 #include <rdma/ib_user_sa.h>
 #include <rdma/ib_user_verbs.h>
 
+// NOLINTNEXTLINE(readability-redundant-declaration): newer headers have it
+const char *ibv_wr_opcode_str(enum ibv_wr_opcode opcode);
+
 int ibv_dontfork_range(void *base, size_t size);
 int ibv_dofork_range(void *base, size_t size);
 
