@@ -1,0 +1,63 @@
+/* What a process costs while it holds an open device, with a CQ and a QP, and does nothing.
+ * Prints "name value unit" lines. */
+#include <err.h>
+#include <infiniband/verbs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SETTLE_MICROSECONDS = 100000, IDLE_SECONDS = 1, DEPTH = 256 };
+
+static void *made(void *object, const char *what)
+{
+    if (!object)
+        err(EXIT_FAILURE, "%s", what);
+    return object;
+}
+
+static void open_device(void)
+{
+    struct ibv_device **devices = made(ibv_get_device_list(NULL), "device list");
+    struct ibv_context *context = made(ibv_open_device(made(devices[0], "device")), "context");
+    struct ibv_pd *pd = made(ibv_alloc_pd(context), "PD");
+    struct ibv_cq *cq = made(ibv_create_cq(context, 2 * DEPTH, NULL, NULL, 0), "CQ");
+    struct ibv_qp_init_attr attr = {
+        .send_cq = cq,
+        .recv_cq = cq,
+        .cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC,
+    };
+    made(ibv_create_qp(pd, &attr), "QP");
+
+    /* A program that has polled and then stopped must come to rest too. */
+    struct ibv_wc completion;
+    if (ibv_poll_cq(cq, 1, &completion) != 0)
+        errx(EXIT_FAILURE, "the CQ is not empty");
+}
+
+static double resident_mebibytes(void)
+{
+    char line[128];
+    FILE *statm = made(fopen("/proc/self/statm", "r"), "/proc/self/statm");
+    made(fgets(line, sizeof line, statm), "/proc/self/statm");
+    fclose(statm);
+
+    char *second_field;
+    strtod(line, &second_field);
+    return strtod(second_field, NULL) * getpagesize() / (1 << 20);
+}
+
+int main(void)
+{
+    open_device();
+    usleep(SETTLE_MICROSECONDS);
+
+    clock_t start = clock();
+    sleep(IDLE_SECONDS);
+    double cpu_seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+
+    printf("idle_cpu %.4f %%\n", 100 * cpu_seconds / IDLE_SECONDS);
+    printf("idle_memory %.3f MiB\n", resident_mebibytes());
+    return EXIT_SUCCESS;
+}

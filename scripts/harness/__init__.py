@@ -1,0 +1,1 @@
+"""Runs stock RDMA programs on anyverbs, for the tests, the benchmarks and the demo."""

@@ -1,0 +1,42 @@
+"""Fabrics as a user has them: an installed anyverbs, and no privileges."""
+
+import atexit
+import functools
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness.fabric import Fabric
+
+BUILD = Path(os.environ["TEST_BUILD_DIRECTORY"])
+SANITIZER_RUNTIME = os.environ["TEST_SANITIZER_RUNTIME"]
+LINK_LAYERS = ("--link-layer ethernet", "--link-layer infiniband")
+
+
+@functools.cache
+def prefix():
+    """Installs into a directory that any user can read, which the build tree may not be."""
+    directory = Path(tempfile.mkdtemp(prefix="anyverbs-prefix-"))
+    atexit.register(shutil.rmtree, directory)
+    directory.chmod(0o755)
+    subprocess.run([os.environ["TEST_CMAKE"], "--install", BUILD, "--prefix", directory],
+                   check=True, stdout=subprocess.DEVNULL, umask=0o022)
+    return directory
+
+
+def sanitizer_environment():
+    if not SANITIZER_RUNTIME:
+        return {}
+    return {
+        "LD_PRELOAD": SANITIZER_RUNTIME,
+        # The stock programs do not free everything before they exit.
+        "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
+    }
+
+
+def user_fabric(options=""):
+    user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+    return Fabric(prefix() / "bin/anyverbs", options, user, sanitizer_environment())
