@@ -1,0 +1,25 @@
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(TEST_LIBRARIES REQUIRED IMPORTED_TARGET cmocka libseccomp)
+find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
+
+# Programs link against the system's libibverbs, as a user's would. This library brings main().
+add_library(test_support STATIC
+  confine.c connect.c end.c expect.c pattern.c runner.c side.c system.c transfer.c work.c)
+target_include_directories(test_support PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support
+  PUBLIC PkgConfig::TEST_LIBRARIES ${SYSTEM_IBVERBS} Threads::Threads)
+# SETUP() and WORK() work by overriding initializers.
+target_compile_options(test_support PUBLIC -Wno-override-init)
+
+# add_fabric_test(NAME name [TIMEOUT seconds] [OPTIONS of anyverbs run...] COMMAND command...)
+function(add_fabric_test)
+  cmake_parse_arguments(TEST "" "NAME;TIMEOUT" "OPTIONS;COMMAND" ${ARGN})
+  if(NOT TEST_TIMEOUT)
+    set(TEST_TIMEOUT 300)
+  endif()
+  add_test(NAME ${TEST_NAME}
+    COMMAND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/in-fresh-fabric ${PROJECT_BINARY_DIR}/bin/anyverbs
+            ${TEST_OPTIONS} -- ${TEST_COMMAND})
+  set_tests_properties(${TEST_NAME} PROPERTIES TIMEOUT ${TEST_TIMEOUT} SKIP_RETURN_CODE 77)
+endfunction()

@@ -1,0 +1,22 @@
+/* What the runner and the processes of a case agree on. Private to the harness. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+enum { PEER_FD = 100, RUNNER_FD = 101, EXIT_SKIPPED = 77 };
+
+struct test_case {
+    char *name;
+    void (*body)(int);
+    int variant;
+    int sides;
+};
+
+enum confinement { UNCONFINED, DENY_PROCESS_VM, PID_NAMESPACES };
+
+/* Runs one side of a case in this process. Side 0 is the requester. */
+void run_side(const struct test_case *test, int side);
+
+/* As fork(), with the child confined. The child must go on to exec. */
+pid_t fork_confined(enum confinement confinement);

@@ -1,0 +1,82 @@
+/* Time, descriptors, threads and memory, as tests need them. */
+#include "support/system.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+void keep_waiting(uint64_t start_ms, const char *condition, const char *file, int line)
+{
+    uint64_t waited = now_ms() - start_ms;
+    if (waited > PATIENCE_MS)
+        fail_at(file, line, "waited in vain for %s", condition);
+    /* A long wait leaves the core to the processes that it is waiting for. */
+    if (waited > 2)
+        usleep(50);
+    else
+        sched_yield();
+}
+
+uint64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void sleep_ms(unsigned duration)
+{
+    usleep(duration * 1000);
+}
+
+bool is_readable(int fd, int timeout_ms)
+{
+    struct pollfd watch = {.fd = fd, .events = POLLIN};
+    return TEMP_FAILURE_RETRY(poll(&watch, 1, timeout_ms)) == 1 && (watch.revents & POLLIN);
+}
+
+void set_nonblocking(int fd)
+{
+    OK(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK));
+}
+
+size_t count_descriptors(void)
+{
+    DIR *directory = MADE(opendir("/proc/self/fd"));
+    size_t count = 0;
+    while (readdir(directory))
+        count++;
+    closedir(directory);
+    return count;
+}
+
+pthread_t start_thread(void *(*body)(void *), void *argument)
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, body, argument));
+    return thread;
+}
+
+void *join_thread(pthread_t thread)
+{
+    void *result;
+    OK(pthread_join(thread, &result));
+    return result;
+}
+
+size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+uint8_t *map_pages(size_t length)
+{
+    void *pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(pages != MAP_FAILED, "cannot map %zu bytes", length);
+    return pages;
+}

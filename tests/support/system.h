@@ -1,0 +1,44 @@
+/* Time, descriptors, threads and memory, as tests need them. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "support/harness.h"
+
+enum {
+    KIB = 1024,
+    MIB = 1024 * KIB,
+    PATIENCE_MS = 20000, /* for what must happen */
+    QUIET_MS = 30,       /* for what must not */
+};
+
+#if defined(__SANITIZE_THREAD__)
+#define UNDER_TSAN 1
+#elif defined(__has_feature)
+#define UNDER_TSAN __has_feature(thread_sanitizer)
+#else
+#define UNDER_TSAN 0
+#endif
+
+/* Spins until the condition holds, and fails if it takes longer than PATIENCE_MS. */
+#define AWAIT(condition)                                                                           \
+    for (uint64_t await_start = now_ms(); !(condition);)                                           \
+    keep_waiting(await_start, #condition, __FILE__, __LINE__)
+
+void keep_waiting(uint64_t start_ms, const char *condition, const char *file, int line);
+uint64_t now_ms(void);
+void sleep_ms(unsigned duration);
+
+bool is_readable(int fd, int timeout_ms);
+void set_nonblocking(int fd);
+size_t count_descriptors(void);
+
+pthread_t start_thread(void *(*body)(void *), void *argument);
+void *join_thread(pthread_t thread);
+
+size_t page_size(void);
+/* Zeroed private pages, which last until the process ends. */
+uint8_t *map_pages(size_t length);
