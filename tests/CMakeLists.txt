@@ -1,4 +1,5 @@
 add_subdirectory(support)
+add_subdirectory(conformance)
 add_subdirectory(abi)
 add_subdirectory(clients)
 add_subdirectory(bench)

@@ -67,11 +67,13 @@ bool is_requester(void);
 /* The control channel. A side that waits here makes no verbs call. */
 void tell_peer(const void *data, size_t size);
 void hear_peer(void *data, size_t size);
-bool peer_has_spoken(void);
+bool peer_has_left(void);
 /* Returns once the other side has called it too. */
 void meet(void);
 /* As meet(), returning the other side's value. */
 uint64_t trade(uint64_t value);
+/* Becomes another program, which meets the other side and then waits to be killed. */
+_Noreturn void exec_and_meet(void);
 
 /* Sends the other side SIGSTOP, SIGCONT or SIGKILL, and returns once that has taken effect. */
 void signal_peer(int signal);

@@ -190,6 +190,8 @@ static int run_cases(const char *glob)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--successor") == 0)
+        run_successor();
     if (argc == 3 && strcmp(argv[1], "--side") == 0) {
         const struct test_case *test = cases;
         while (strcmp(test->name, argv[2]) != 0)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <execinfo.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,6 @@
 #include <unistd.h>
 
 #include "support/harness.h"
-#include "support/system.h"
 
 struct deferred {
     void (*action)(void *);
@@ -97,9 +97,10 @@ void hear_peer(void *data, size_t size)
           size);
 }
 
-bool peer_has_spoken(void)
+bool peer_has_left(void)
 {
-    return is_readable(PEER_FD, 0);
+    struct pollfd watch = {.fd = PEER_FD};
+    return poll(&watch, 1, 0) == 1;
 }
 
 /* Each kind of meeting has its own size, so that sides which are out of step notice. */
@@ -120,6 +121,19 @@ uint64_t trade(uint64_t value)
 {
     swap_with_peer(&value, sizeof(value));
     return value;
+}
+
+void exec_and_meet(void)
+{
+    execl("/proc/self/exe", "successor", "--successor", NULL);
+    FAIL("cannot exec");
+}
+
+void run_successor(void)
+{
+    has_peer = true;
+    meet();
+    await_runner();
 }
 
 void signal_peer(int signal)

@@ -17,6 +17,8 @@ enum confinement { UNCONFINED, DENY_PROCESS_VM, PID_NAMESPACES };
 
 /* Runs one side of a case in this process. Side 0 is the requester. */
 void run_side(const struct test_case *test, int side);
+/* The program that exec_and_meet() starts. */
+_Noreturn void run_successor(void);
 
 /* As fork(), with the child confined. The child must go on to exec. */
 pid_t fork_confined(enum confinement confinement);

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -67,6 +68,19 @@ void *join_thread(pthread_t thread)
     void *result;
     OK(pthread_join(thread, &result));
     return result;
+}
+
+void expect_blocked(pthread_t thread)
+{
+    sleep_ms(QUIET_MS);
+    REFUSED(EBUSY, pthread_tryjoin_np(thread, NULL));
+}
+
+void expect_success(pid_t child)
+{
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
 }
 
 size_t page_size(void)

@@ -38,6 +38,9 @@ size_t count_descriptors(void);
 
 pthread_t start_thread(void *(*body)(void *), void *argument);
 void *join_thread(pthread_t thread);
+void expect_blocked(pthread_t thread);
+/* Waits for a fork child. */
+void expect_success(pid_t child);
 
 size_t page_size(void);
 /* Zeroed private pages, which last until the process ends. */

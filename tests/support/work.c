@@ -60,7 +60,8 @@ struct ibv_send_wr build_request(const struct end *end, const struct work *work,
 int try_post(const struct end *end, const struct work *work)
 {
     struct ibv_sge sge;
-    struct ibv_send_wr request = build_request(end, work, &sge), *bad = NULL;
+    struct ibv_send_wr request = build_request(end, work, &sge);
+    struct ibv_send_wr *bad = NULL;
     int error = ibv_post_send(end->qp, &request, &bad);
     CHECK(!error || bad == &request, "a refused send did not set bad_wr");
     return error;
@@ -68,7 +69,8 @@ int try_post(const struct end *end, const struct work *work)
 
 int try_post_scatter(const struct end *end, uint64_t id, struct ibv_sge *sges, int count)
 {
-    struct ibv_recv_wr request = {.wr_id = id, .sg_list = sges, .num_sge = count}, *bad = NULL;
+    struct ibv_recv_wr request = {.wr_id = id, .sg_list = sges, .num_sge = count};
+    struct ibv_recv_wr *bad = NULL;
     int error = end->srq ? ibv_post_srq_recv(end->srq, &request, &bad)
                          : ibv_post_recv(end->qp, &request, &bad);
     CHECK(!error || bad == &request, "a refused receive did not set bad_wr");

@@ -1,0 +1,39 @@
+# One program for each topic. native_*.c check the native model's own choices; the others hold for
+# any adapter.
+
+function(add_conformance_run topic name)
+  cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
+  add_fabric_test(NAME conformance.${name} OPTIONS ${RUN_OPTIONS}
+    COMMAND $<TARGET_FILE:conformance_${topic}> ${RUN_ARGUMENTS})
+endfunction()
+
+set(run_once
+  async_events cq efficiency fork largest_message limits notification objects posting qp_states srq
+  native_cq native_device native_errors native_posting)
+set(run_on_each_link_layer datagrams device)
+set(run_each_way_of_copying
+  atomics errors lost_peers memory messages mixed_traffic ordering rnr threads)
+
+foreach(topic IN LISTS run_once run_on_each_link_layer run_each_way_of_copying)
+  add_executable(conformance_${topic} ${topic}.c)
+  target_link_libraries(conformance_${topic} PRIVATE test_support)
+endforeach()
+
+foreach(topic IN LISTS run_once)
+  add_conformance_run(${topic} ${topic})
+endforeach()
+
+foreach(topic IN LISTS run_on_each_link_layer)
+  foreach(layer ethernet infiniband)
+    add_conformance_run(${topic} ${topic}.${layer} OPTIONS --devices 2 --link-layer ${layer})
+  endforeach()
+endforeach()
+
+foreach(topic IN LISTS run_each_way_of_copying)
+  foreach(way process-vm descriptor ring)
+    add_conformance_run(${topic} ${topic}.${way} OPTIONS --copy ${way})
+  endforeach()
+  foreach(confinement deny-process-vm pid-namespaces)
+    add_conformance_run(${topic} ${topic}.${confinement} ARGUMENTS --${confinement})
+  endforeach()
+endforeach()

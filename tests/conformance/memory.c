@@ -1,0 +1,222 @@
+/* Memory regions: every kind of memory, iovas, keys, and deregistration under traffic. */
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include "support/support.h"
+
+enum { LENGTH = 70001 };
+enum memory_kind { HEAP, STACK, STATIC, SHARED, SHARED_FILE, PRIVATE_FILE, SYSTEM_V };
+
+static void *map_shared_or_file(int sharing, int fd)
+{
+    void *memory = mmap(NULL, LENGTH + 8, PROT_READ | PROT_WRITE, sharing, fd, 0);
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    return memory;
+}
+
+static int scratch_file(void)
+{
+    char path[] = P_tmpdir "/anyverbs-test-XXXXXX";
+    int fd = mkstemp(path);
+    OK(unlink(path));
+    OK(ftruncate(fd, LENGTH + 8));
+    return fd;
+}
+
+static uint8_t *obtain(enum memory_kind kind, uint8_t *stack)
+{
+    static uint8_t in_bss[LENGTH + 8];
+    switch (kind) {
+    case HEAP: {
+        uint8_t *memory = MADE(malloc(LENGTH + 8));
+        defer(free, memory);
+        return memory;
+    }
+    case STACK:
+        return stack;
+    case STATIC:
+        return in_bss;
+    case SHARED:
+        return map_shared_or_file(MAP_SHARED | MAP_ANONYMOUS, -1);
+    case SHARED_FILE:
+        return map_shared_or_file(MAP_SHARED, scratch_file());
+    case PRIVATE_FILE:
+        return map_shared_or_file(MAP_PRIVATE, scratch_file());
+    default: {
+        int segment = shmget(IPC_PRIVATE, LENGTH + 8, 0600);
+        void *memory = shmat(segment, NULL, 0);
+        OK(shmctl(segment, IPC_RMID, NULL));
+        return memory;
+    }
+    }
+}
+
+PAIR_TEST_EACH(any_memory_carries_data, HEAP, STACK, STATIC, SHARED, SHARED_FILE, PRIVATE_FILE,
+               SYSTEM_V)
+{
+    uint8_t stack[LENGTH + 8];
+    struct end *end = open_pair(SETUP());
+    uint8_t *memory = obtain(variant, stack);
+    wipe(memory, LENGTH + 8);
+    use_memory(end, memory + 3, LENGTH, FULL_ACCESS);
+    trade_cards(end);
+    transfer(end, IBV_WR_SEND, 0, LENGTH);
+    transfer(end, IBV_WR_RDMA_WRITE, 0, LENGTH);
+    transfer(end, IBV_WR_RDMA_READ, 0, LENGTH);
+    transfer(end, IBV_WR_RDMA_WRITE, LENGTH - 1, 1);
+    deregister(end);
+    expect_blank(memory, 3);
+    expect_blank(memory + 3 + LENGTH, 5);
+}
+
+PAIR_TEST(write_to_a_shared_mapping_reaches_the_file)
+{
+    struct end *end = open_pair(SETUP());
+    uint8_t *contents = end->buffer;
+    int fd = scratch_file();
+    use_memory(end, map_shared_or_file(MAP_SHARED, fd), LENGTH, FULL_ACCESS);
+    trade_cards(end);
+    transfer(end, IBV_WR_RDMA_WRITE, 0, LENGTH);
+    assert_int_equal(pread(fd, contents, LENGTH, 0), LENGTH);
+    expect_filled(contents, LENGTH, LENGTH * 8UL);
+}
+
+PAIR_TEST_EACH(read_only_memory_is_a_source, RC_SEND, RC_WRITE, RC_READ)
+{
+    struct end *end = open_pair(SETUP());
+    if (is_requester() != (variant == RC_READ)) {
+        fill(end->buffer, LENGTH, 0);
+        OK(mprotect(end->buffer, LENGTH, PROT_READ));
+        use_memory(end, end->buffer, LENGTH, variant == RC_READ ? IBV_ACCESS_REMOTE_READ : 0);
+    } else if (variant == RC_SEND) {
+        post_recv(end, 0, 0, LENGTH);
+    }
+    trade_cards(end);
+    perform(end, WORK(.opcode = opcode_of(variant), .length = LENGTH));
+    expect_filled(end->buffer, LENGTH, 0);
+}
+
+TEST(region_describes_itself)
+{
+    struct end *end = open_end(SETUP());
+    use_memory(end, end->buffer + 5, 1234, FULL_ACCESS);
+    assert_ptr_equal(end->mr->addr, end->buffer);
+    assert_int_equal(end->mr->length, 1234);
+    assert_ptr_equal(end->mr->pd, end->pd);
+    assert_ptr_equal(end->mr->context, end->context);
+}
+
+TEST(remote_writing_needs_local_writing)
+{
+    struct end *end = open_end(SETUP());
+    NOT_MADE(EINVAL, ibv_reg_mr(end->pd, end->buffer, 64, IBV_ACCESS_REMOTE_WRITE));
+    NOT_MADE(EINVAL, ibv_reg_mr(end->pd, end->buffer, 64, IBV_ACCESS_REMOTE_ATOMIC));
+}
+
+TEST(optional_access_flags_are_accepted)
+{
+    struct end *end = open_loop(SETUP());
+    use_memory(end, end->buffer, KIB, FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
+    expect_working_locally(end, end);
+}
+
+PAIR_TEST_EACH(keys_address_a_region_by_its_iova, RC_SEND, RC_WRITE, RC_READ)
+{
+    struct end *end = open_pair(SETUP());
+    uint64_t iova = is_requester() ? 0 : 0x7000000000000000;
+    deregister(end);
+    end->mr = MADE(ibv_reg_mr_iova(end->pd, end->buffer, LENGTH, iova, FULL_ACCESS));
+    trade_cards(end);
+    end->remote.address = trade(iova);
+    struct ibv_sge sge = {iova + 100, 5000, end->mr->lkey};
+    if (is_requester() != (variant == RC_READ))
+        fill(end->buffer + 100, 5000, 0);
+    else if (variant == RC_SEND)
+        OK(try_post_scatter(end, 0, &sge, 1));
+    perform(end,
+            WORK(.opcode = opcode_of(variant), .sges = &sge, .sge_count = 1, .remote_offset = 100));
+    expect_blank(end->buffer, 100);
+    expect_filled(end->buffer + 100, 5000, 0);
+    expect_blank(end->buffer + 5100, 100);
+}
+
+PAIR_TEST(overlapping_regions_are_independent)
+{
+    struct end *end = open_pair(SETUP());
+    struct ibv_mr *other = MADE(ibv_reg_mr(end->pd, end->buffer + 10, LENGTH, FULL_ACCESS));
+    assert_int_not_equal(other->rkey, end->mr->rkey);
+    transfer(end, IBV_WR_RDMA_WRITE, 0, LENGTH);
+    OK(ibv_dereg_mr(other));
+    transfer(end, IBV_WR_RDMA_WRITE, 1, LENGTH);
+}
+
+PAIR_TEST(registration_follows_a_reused_address)
+{
+    struct end *end = open_pair(SETUP());
+    for (uint32_t round = 0; round < 5; round++) {
+        transfer(end, IBV_WR_RDMA_WRITE, round, LENGTH);
+        deregister(end);
+        assert_ptr_equal(mmap(end->buffer, end->setup.bytes, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                         end->buffer);
+        use_memory(end, end->buffer, end->setup.bytes, FULL_ACCESS);
+        trade_cards(end);
+    }
+}
+
+static void write_until_refused(struct end *end, uint32_t length)
+{
+    fill(end->buffer, length, 0);
+    for (int i = 0; i < 4; i++)
+        POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = length);
+    struct ibv_wc wc;
+    while ((wc = next_wc(end->send_cq)).status == IBV_WC_SUCCESS)
+        POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = length);
+    assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
+}
+
+enum writer { RUNNING_WRITER, STOPPED_WRITER };
+
+PAIR_TEST_EACH(no_write_lands_after_deregistration, RUNNING_WRITER, STOPPED_WRITER)
+{
+    static const uint32_t lengths[] = {8, 4 * KIB, 64 * KIB, MIB};
+    for (size_t round = 0; round < 3 * ARRAY_LENGTH(lengths); round++) {
+        uint32_t length = lengths[round % ARRAY_LENGTH(lengths)];
+        struct end *end = open_pair(SETUP(.bytes = length));
+        if (is_requester()) {
+            write_until_refused(end, length);
+            meet();
+            continue;
+        }
+        AWAIT(load_byte(end->buffer + length - 1) != 0);
+        if (variant == STOPPED_WRITER)
+            signal_peer(SIGSTOP);
+        deregister(end);
+        wipe(end->buffer, length);
+        if (variant == STOPPED_WRITER)
+            signal_peer(SIGCONT);
+        meet();
+        expect_blank(end->buffer, length);
+    }
+}
+
+PAIR_TEST(no_read_sees_memory_after_deregistration)
+{
+    for (int round = 0; round < 8; round++) {
+        struct end *end = open_pair(SETUP(.bytes = MIB));
+        if (is_requester()) {
+            meet();
+            struct ibv_wc wc;
+            do {
+                POST(end, .opcode = IBV_WR_RDMA_READ, .length = MIB);
+                wc = next_wc(end->send_cq);
+            } while (wc.status == IBV_WC_SUCCESS);
+            expect_blank(end->buffer, MIB);
+        } else {
+            meet();
+            sleep_ms(round);
+            deregister(end);
+            fill(end->buffer, MIB, 0);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+/* Shared receive queues. */
+#include "support/support.h"
+
+static struct ibv_srq_attr query_srq(const struct end *end)
+{
+    struct ibv_srq_attr attributes;
+    OK(ibv_query_srq(end->srq, &attributes));
+    return attributes;
+}
+
+static int set_limit(const struct end *end, uint32_t limit)
+{
+    return ibv_modify_srq(end->srq, &(struct ibv_srq_attr){.srq_limit = limit}, IBV_SRQ_LIMIT);
+}
+
+static void consume(struct end *loop, uint64_t id)
+{
+    POST(loop, .id = id);
+    expect_done(loop, id);
+    expect_received(loop, id, 0);
+}
+
+PAIR_TEST_EACH(qps_take_receives_in_turn, IBV_QPT_RC, IBV_QPT_UD)
+{
+    struct end *ends[3] = {open_pair(SETUP(.type = variant, .with_srq = true))};
+    for (size_t i = 1; i < 3; i++)
+        ends[i] = open_pair(SETUP(.type = variant, .beside = ends[0], .srq = ends[0]->srq));
+    for (size_t i = 0; i < 30; i++)
+        post_recv(ends[0], i, i * KIB, KIB);
+    for (size_t i = 0; i < 30; i++) {
+        struct end *end = ends[i % 3];
+        fill(end->buffer + 64UL * KIB, 500, i);
+        perform(end, WORK(.id = i, .offset = 64UL * KIB, .length = 500));
+        if (!is_requester())
+            expect_filled(ends[0]->buffer + i * KIB + headroom(end), 500, i);
+    }
+}
+
+PAIR_TEST(long_messages_on_two_qps_do_not_mix)
+{
+    struct end *first = open_pair(SETUP(.with_srq = true, .bytes = 4UL * MIB));
+    struct end *second = open_pair(SETUP(.beside = first, .srq = first->srq, .bytes = 2UL * MIB));
+    struct end *ends[] = {first, second};
+    for (size_t i = 0; i < 2; i++) {
+        if (is_requester())
+            fill(ends[i]->buffer, 2UL * MIB, i);
+        else
+            post_recv(first, i, i * 2 * MIB, 2 * MIB);
+    }
+    meet();
+    for (size_t i = 0; i < 2 && is_requester(); i++)
+        POST(ends[i], .length = 2 * MIB);
+    for (size_t i = 0; i < 2; i++) {
+        if (is_requester())
+            expect_done(ends[i], 0);
+        else
+            expect_filled(first->buffer + next_wc(ends[i]->recv_cq).wr_id * 2 * MIB, 2UL * MIB, i);
+    }
+}
+
+TEST(capacity_is_as_reported)
+{
+    struct end *end = open_loop(SETUP(.with_srq = true, .depth = 10, .sges = 2));
+    struct ibv_srq_attr attributes = query_srq(end);
+    assert_true(attributes.max_wr >= 10 && attributes.max_sge >= 2);
+    assert_int_equal(attributes.srq_limit, 0);
+    assert_ptr_equal(end->srq->srq_context, end);
+    for (uint32_t i = 0; i < attributes.max_wr; i++)
+        post_recv(end, i, 0, 0);
+    REFUSED(ENOMEM, try_post_recv(end, 0, 0, 0));
+    for (uint32_t i = 0; i < 5 * attributes.max_wr; i++) {
+        consume(end, i);
+        post_recv(end, i + attributes.max_wr, 0, 0);
+    }
+}
+
+TEST(bad_arguments_are_refused)
+{
+    struct end *end = open_loop(SETUP(.with_srq = true));
+    struct ibv_srq_init_attr bad[] = {{.attr = {0, 1, 0}},
+                                      {.attr = {end->limits.max_srq_wr + 1, 1, 0}},
+                                      {.attr = {1, end->limits.max_srq_sge + 1, 0}}};
+    for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
+        NOT_MADE(EINVAL, ibv_create_srq(end->pd, &bad[i]));
+    OK(set_limit(end, 0));
+    REFUSED(EINVAL, set_limit(end, query_srq(end).max_wr + 1));
+    assert_int_equal(query_srq(end).srq_limit, 0);
+}
+
+TEST(limit_event_fires_once_below_the_limit)
+{
+    struct end *end = open_loop(SETUP(.with_srq = true));
+    for (uint64_t i = 0; i < 6; i++)
+        post_recv(end, i, 0, 0);
+    OK(set_limit(end, 5));
+    assert_int_equal(query_srq(end).srq_limit, 5);
+    consume(end, 0);
+    expect_no_event(end);
+    consume(end, 1);
+    expect_event(end, IBV_EVENT_SRQ_LIMIT_REACHED, end->srq);
+    assert_int_equal(query_srq(end).srq_limit, 0);
+    consume(end, 2);
+    expect_no_event(end);
+    OK(set_limit(end, 3));
+    consume(end, 3);
+    expect_event(end, IBV_EVENT_SRQ_LIMIT_REACHED, end->srq);
+}
+
+TEST(failed_qp_reports_its_last_wqe_and_leaves_the_rest)
+{
+    struct end *survivor = open_loop(SETUP(.with_srq = true));
+    struct end *end = open_loop(SETUP(.beside = survivor, .srq = survivor->srq));
+    post_recv(survivor, 1, 0, 0);
+    move_to(end, IBV_QPS_ERR);
+    expect_event(end, IBV_EVENT_QP_LAST_WQE_REACHED, end->qp);
+    expect_no_wc(end->recv_cq);
+    expect_no_event(end);
+    consume(survivor, 1);
+}
+
+TEST(qp_without_an_srq_reports_no_last_wqe)
+{
+    struct end *end = open_loop(SETUP());
+    move_to(end, IBV_QPS_ERR);
+    expect_no_event(end);
+}
+
+TEST(destroyed_qps_return_their_slots)
+{
+    struct end *owner = open_loop(SETUP(.with_srq = true, .depth = 4));
+    for (uint32_t round = 0; round < 3 * query_srq(owner).max_wr; round++) {
+        struct end *end = make_end(
+            SETUP(.beside = owner, .srq = owner->srq, .recv_cq = owner->recv_cq, .bytes = KIB));
+        connect_ends(end, end);
+        post_recv(owner, round, 0, 0);
+        POST(end, .id = round);
+        expect_done(end, round);
+        close_end(end);
+        struct ibv_wc left_behind;
+        poll_one(owner->recv_cq, &left_behind);
+    }
+}
+
+PAIR_TEST(empty_srq_makes_the_sender_wait)
+{
+    struct end *end = open_pair(SETUP(.with_srq = true));
+    if (is_requester()) {
+        POST(end, .id = 1);
+        expect_no_wc(end->send_cq);
+        meet();
+        expect_done(end, 1);
+    } else {
+        meet();
+        post_recv(end, 1, 0, 0);
+        expect_received(end, 1, 0);
+    }
+}
+
+TEST(receive_keys_belong_to_the_pd_of_the_srq)
+{
+    struct end *owner = open_end(SETUP(.with_srq = true));
+    struct end lender = {.context = owner->context, .pd = MADE(ibv_alloc_pd(owner->context))};
+    struct end *end = make_end(SETUP(.beside = &lender, .srq = owner->srq));
+    connect_ends(end, end);
+    fill(end->buffer, 8, 0);
+    post_recv(owner, 1, 0, 8);
+    POST(end, .length = 8);
+    expect_received(end, 1, 8);
+    expect_filled(owner->buffer, 8, 0);
+    close_end(end);
+    OK(ibv_dealloc_pd(lender.pd));
+}
