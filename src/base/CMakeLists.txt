@@ -1,4 +1,9 @@
 target_sources(adapter PRIVATE
+  id_pool.c
+  lock.c
   log.c
+  mappings.c
   settings.c
+  shared_memory.c
+  timer.c
 )

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define CACHE_LINE 64
 
@@ -45,6 +47,14 @@ static inline uint32_t round_up_pow2(uint32_t value)
 static inline uint32_t round_up(uint32_t value, uint32_t multiple)
 {
     return (value + multiple - 1) / multiple * multiple;
+}
+
+/* Zeroed memory that shares no cache line with anything else. Returns NULL if there is none. */
+static inline void *allocate_lines(size_t bytes)
+{
+    bytes = round_up((uint32_t)bytes, 2 * CACHE_LINE);
+    void *memory = aligned_alloc(2 * CACHE_LINE, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
 }
 
 /* Verbs carry addresses as integers. */

@@ -8,6 +8,8 @@
 
 struct model;
 
+enum { MAX_MESSAGE_BYTES = 1 << 30, PORT_MTU = IBV_MTU_4096, PORT_GBPS = 100 };
+
 struct device {
     struct ibv_device ibv;
     /* Vendor libraries such as libmlx5 look for their own data here, and must find zeroes. */

@@ -1,3 +1,11 @@
 target_sources(adapter PRIVATE
+  address.c
+  arena.c
+  connection.c
   directory.c
+  member.c
+  message.c
+  peer.c
+  roster.c
+  wake.c
 )

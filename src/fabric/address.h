@@ -49,8 +49,22 @@ struct port_address {
 
 void port_address_init(struct port_address *port, uint8_t index, bool ethernet);
 
-/* The index of the port that has this address, or NO_PORT. */
-uint8_t port_with_lid(uint16_t lid);
-uint8_t port_with_gid(const union ibv_gid *gid);
+/* An address handle's attributes, resolved. It holds no pointers: send queues keep copies. */
+struct path {
+    union ibv_gid dgid;
+    uint32_t flow_label;
+    uint16_t dlid;
+    uint8_t dest_port; /* NO_PORT if no port of the fabric has the address */
+    uint8_t sl;
+    bool global;
+    uint8_t sgid_index, hop_limit, traffic_class;
+};
+
+/* Returns 0, or -EINVAL for attributes that `from` cannot send with. */
+int path_resolve(struct path *path, const struct port_address *from,
+                 const struct ibv_ah_attr *attr);
+
+/* The index of `gid` in the port's table, or -1. */
+int port_gid_index(const struct port_address *port, const union ibv_gid *gid);
 
 bool gid_is_ipv4(const union ibv_gid *gid);

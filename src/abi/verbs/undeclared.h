@@ -20,3 +20,10 @@ void ibv_copy_ah_attr_from_kern(struct ibv_ah_attr *to, const struct ib_uverbs_a
 void ibv_copy_qp_attr_from_kern(struct ibv_qp_attr *to, const struct ib_uverbs_qp_attr *from);
 void ibv_copy_path_rec_from_kern(struct ibv_sa_path_rec *to, const struct ib_user_path_rec *from);
 void ibv_copy_path_rec_to_kern(struct ib_user_path_rec *to, const struct ibv_sa_path_rec *from);
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
+                       int *is_roce_v2);
+
+/* In units of 100 Mb/s. */
+// NOLINTNEXTLINE(readability-redundant-declaration): newer headers have it
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed);

@@ -1,0 +1,66 @@
+/* Listing, opening and closing devices. */
+#include "core/context.h"
+
+#include "abi/verbs/conventions.h"
+#include "abi/verbs/operations.h"
+
+EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+    struct device *devices;
+    int count = device_list(&devices);
+    if (num_devices)
+        *num_devices = 0;
+    if (count < 0) {
+        errno = -count;
+        return NULL;
+    }
+    struct ibv_device **list = calloc((size_t)count + 1, sizeof(struct ibv_device *));
+    if (!list)
+        return NULL;
+    for (int i = 0; i < count; i++)
+        list[i] = &devices[i].ibv;
+    if (num_devices)
+        *num_devices = count;
+    return list;
+}
+
+EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+    free(list);
+}
+
+EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+    return device->name;
+}
+
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+    return device_of(device)->port.guid;
+}
+
+EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+    return device_of(device)->port.index;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct context *context;
+    if (as_errno(context_open(device_of(device), &context)))
+        return NULL;
+    struct verbs_context *verbs = &context->verbs;
+    verbs->sz = sizeof *verbs;
+    verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED; // NOLINT(performance-no-int-to-ptr)
+    install_device_operations(verbs);
+    install_cq_operations(verbs);
+    install_cq_ex_operations(verbs);
+    install_qp_operations(verbs);
+    return &verbs->context;
+}
+
+EXPORT int ibv_close_device(struct ibv_context *context)
+{
+    context_close(context_of(context));
+    return 0;
+}

@@ -1,0 +1,48 @@
+/* Completion queues. */
+#include "core/cq.h"
+
+#include "abi/verbs/conventions.h"
+#include "abi/verbs/operations.h"
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+                                    struct ibv_comp_channel *channel, int comp_vector)
+{
+    struct ibv_cq_init_attr_ex request = {
+        .cqe = cqe, .cq_context = cq_context, .channel = channel, .comp_vector = comp_vector};
+    struct cq *cq;
+    return AS_POINTER(cq_create(context_of(context), &request, &cq), &cq->ibv);
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+    return as_errno(cq_resize(cq_of(cq), cqe));
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
+{
+    return as_errno(cq_destroy(cq_of(cq)));
+}
+
+static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+{
+    return UNLIKELY(num_entries < 0) ? -EINVAL : cq_poll(cq_of(cq), num_entries, wc);
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+    return as_errno(cq_arm(cq_of(cq), solicited_only));
+}
+
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+    if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+        return as_errno(-EINVAL);
+    return as_errno(cq_moderate(cq_of(cq), attr->moderate.cq_count, attr->moderate.cq_period));
+}
+
+void install_cq_operations(struct verbs_context *verbs)
+{
+    verbs->context.ops.poll_cq = poll_cq;
+    verbs->context.ops.req_notify_cq = req_notify_cq;
+    verbs->modify_cq = modify_cq;
+}

@@ -1,0 +1,85 @@
+/* Extended completion queues, which are read one entry and one field at a time. */
+#include "abi/verbs/conventions.h"
+#include "abi/verbs/operations.h"
+#include "core/cq.h"
+
+static struct cq *cq_of_ex(struct ibv_cq_ex *cq)
+{
+    return CONTAINER_OF(cq, struct cq, ibv_ex);
+}
+
+static int next_poll(struct ibv_cq_ex *current)
+{
+    struct cq *cq = cq_of_ex(current);
+    int polled = cq_poll(cq, 1, &cq->batch_entry);
+    if (polled <= 0)
+        return polled == 0 ? ENOENT : -polled;
+    current->wr_id = cq->batch_entry.wr_id;
+    current->status = cq->batch_entry.status;
+    return 0;
+}
+
+static void end_poll(struct ibv_cq_ex *current)
+{
+    pthread_mutex_unlock(&cq_of_ex(current)->batch_mutex);
+}
+
+static int start_poll(struct ibv_cq_ex *current, struct ibv_poll_cq_attr *attr)
+{
+    if (attr && attr->comp_mask)
+        return EINVAL;
+    if (home_is_inherited(&cq_of_ex(current)->home))
+        return EIO;
+    pthread_mutex_lock(&cq_of_ex(current)->batch_mutex);
+    int error = next_poll(current);
+    if (error)
+        end_poll(current);
+    return error;
+}
+
+#define DEFINE_READER(type, field)                                                                 \
+    static type read_##field(struct ibv_cq_ex *current)                                            \
+    {                                                                                              \
+        return cq_of_ex(current)->batch_entry.field;                                               \
+    }
+
+DEFINE_READER(enum ibv_wc_opcode, opcode)
+DEFINE_READER(uint32_t, vendor_err)
+DEFINE_READER(uint32_t, byte_len)
+DEFINE_READER(__be32, imm_data)
+DEFINE_READER(uint32_t, qp_num)
+DEFINE_READER(uint32_t, src_qp)
+DEFINE_READER(unsigned, wc_flags)
+DEFINE_READER(uint32_t, slid)
+DEFINE_READER(uint8_t, sl)
+DEFINE_READER(uint8_t, dlid_path_bits)
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
+                                      struct ibv_cq_init_attr_ex *request)
+{
+    struct cq *cq;
+    bool supported = !(request->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) &&
+                     !(request->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS);
+    if (as_errno(supported ? cq_create(context_of(context), request, &cq) : -EOPNOTSUPP))
+        return NULL;
+    struct ibv_cq_ex *ex = &cq->ibv_ex;
+    ex->start_poll = start_poll;
+    ex->next_poll = next_poll;
+    ex->end_poll = end_poll;
+    ex->read_opcode = read_opcode;
+    ex->read_vendor_err = read_vendor_err;
+    ex->read_byte_len = read_byte_len;
+    ex->read_imm_data = read_imm_data;
+    ex->read_qp_num = read_qp_num;
+    ex->read_src_qp = read_src_qp;
+    ex->read_wc_flags = read_wc_flags;
+    ex->read_slid = read_slid;
+    ex->read_sl = read_sl;
+    ex->read_dlid_path_bits = read_dlid_path_bits;
+    return ex;
+}
+
+void install_cq_ex_operations(struct verbs_context *verbs)
+{
+    verbs->create_cq_ex = create_cq_ex;
+}

@@ -1,0 +1,61 @@
+/* Completion channels and asynchronous events. */
+#include "abi/verbs/conventions.h"
+#include "core/cq.h"
+
+EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+    struct channel *channel;
+    return AS_POINTER(channel_create(context_of(context), &channel), &channel->ibv);
+}
+
+EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+    return as_errno(object_destroy(&channel_of(channel)->object));
+}
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+    int error = channel_get_event(channel_of(channel), cq);
+    if (!error)
+        *cq_context = (*cq)->cq_context;
+    return as_minus_one(error);
+}
+
+EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
+{
+    events_acknowledge(ACKNOWLEDGEMENTS(cq, comp_events_completed), nevents);
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    struct event taken;
+    int error = event_queue_read(&context_of(context)->async_events, &taken);
+    if (!error)
+        *event = (struct ibv_async_event){.element.cq = taken.object, .event_type = taken.type};
+    return as_minus_one(error);
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_CQ_ERR:
+        events_acknowledge(ACKNOWLEDGEMENTS(event->element.cq, async_events_completed), 1);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        events_acknowledge(ACKNOWLEDGEMENTS(event->element.srq, events_completed), 1);
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        events_acknowledge(ACKNOWLEDGEMENTS(event->element.qp, events_completed), 1);
+        break;
+    default:
+        break;
+    }
+}

@@ -1,0 +1,66 @@
+/* Protection domains, memory regions and address handles. */
+#include "abi/verbs/conventions.h"
+#include "core/ah.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    struct pd *pd;
+    return AS_POINTER(pd_create(context_of(context), &pd), &pd->ibv);
+}
+
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    return as_errno(object_destroy(&pd_of(pd)->object));
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                       unsigned int access)
+{
+    struct mr *mr;
+    return AS_POINTER(mr_create(pd_of(pd), addr, length, iova, access, &mr), &mr->ibv);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                      int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    return as_errno(object_destroy(&mr_of(mr)->object));
+}
+
+EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    struct ah *ah;
+    return AS_POINTER(ah_create(pd_of(pd), attr, &ah), &ah->handle.ibv);
+}
+
+EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+    return as_errno(object_destroy(&ah_of(ah)->object));
+}
+
+EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+                               struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
+{
+    return as_minus_one(ah_attr_for_reply(device_of(context->device), port_num, wc, grh, ah_attr));
+}
+
+EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
+                                            struct ibv_grh *grh, uint8_t port_num)
+{
+    struct ibv_ah_attr attr;
+    if (ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr) != 0)
+        return NULL;
+    return ibv_create_ah(pd, &attr);
+}

@@ -1,0 +1,9 @@
+/* The verbs that programs reach through a context's tables, since the headers inline them. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+void install_device_operations(struct verbs_context *verbs);
+void install_cq_operations(struct verbs_context *verbs);
+void install_cq_ex_operations(struct verbs_context *verbs);
+void install_qp_operations(struct verbs_context *verbs);

@@ -1,0 +1,35 @@
+/* A mutex whose holder cannot be cancelled. Programs cancel their event threads, and many of the
+ * system calls that we make under a mutex are cancellation points. */
+#pragma once
+
+#include <pthread.h>
+
+struct mutex {
+    pthread_mutex_t inner;
+    int holders_cancel_state;
+};
+
+#define MUTEX_INITIALIZER                                                                          \
+    {                                                                                              \
+        .inner = PTHREAD_MUTEX_INITIALIZER                                                         \
+    }
+
+static inline void mutex_init(struct mutex *mutex)
+{
+    pthread_mutex_init(&mutex->inner, NULL);
+}
+
+static inline void mutex_lock(struct mutex *mutex)
+{
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    pthread_mutex_lock(&mutex->inner);
+    mutex->holders_cancel_state = state;
+}
+
+static inline void mutex_unlock(struct mutex *mutex)
+{
+    int state = mutex->holders_cancel_state;
+    pthread_mutex_unlock(&mutex->inner);
+    pthread_setcancelstate(state, NULL);
+}

@@ -1,0 +1,15 @@
+/* Memory that is handed to other processes as a descriptor. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Returns a descriptor for `bytes` of zeroes that can grow but never shrink, or -errno. */
+int shared_memory_create(const char *name, size_t bytes);
+
+/* Maps part of such memory; a fork child does not inherit the mapping. Returns NULL with errno
+ * set, to EPROTO if the memory is too short or could shrink under us. */
+void *shared_memory_map(int fd, uint64_t offset, size_t bytes, int protection);
+
+/* Accepts NULL. */
+void shared_memory_unmap(const void *memory, size_t bytes);

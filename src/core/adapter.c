@@ -1,0 +1,117 @@
+#include "core/adapter.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "core/dispatch.h"
+#include "link/shm/shm.h"
+
+static struct mutex control = MUTEX_INITIALIZER;
+static struct adapter *running;
+/* Those of the parents of a fork. Inherited objects point at them, so they are never freed. */
+static struct adapter *ancestors;
+
+void control_lock(void)
+{
+    mutex_lock(&control);
+}
+
+void control_unlock(void)
+{
+    mutex_unlock(&control);
+}
+
+static void dismantle(struct adapter *adapter)
+{
+    if (adapter->link)
+        adapter->link->ops->destroy(adapter->link);
+    member_leave(&adapter->member);
+    for (unsigned i = 0; i < SHARD_COUNT; i++)
+        id_pool_destroy(&adapter->shards[i].numbers);
+    id_pool_destroy(&adapter->key_slots);
+    id_pool_destroy(&adapter->cq_numbers);
+    free(adapter->qps);
+    free(adapter);
+}
+
+static int assemble(struct adapter *adapter)
+{
+    adapter->link_client = dispatch_client;
+    adapter->link = shm_link_create(&adapter->member, &adapter->link_client);
+    adapter->qps = calloc(QPS_PER_MEMBER, sizeof(struct model_qp *));
+    if (!adapter->link || !adapter->qps || id_pool_init(&adapter->key_slots, KEY_SLOTS) != 0 ||
+        id_pool_init(&adapter->cq_numbers, CQ_SLOTS) != 0)
+        return -ENOMEM;
+    for (unsigned i = 0; i < SHARD_COUNT; i++) {
+        int error = engine_init(adapter, i);
+        if (error)
+            return error;
+    }
+    return service_start(adapter);
+}
+
+static int start(void)
+{
+    struct adapter *adapter = allocate_lines(sizeof *adapter);
+    if (!adapter)
+        return -ENOMEM;
+    int error = member_join(&adapter->member, settings_get());
+    if (error) {
+        free(adapter);
+        return error;
+    }
+    error = assemble(adapter);
+    if (error) {
+        log_message("cannot start the adapter: %s", strerror(-error));
+        dismantle(adapter);
+        return error;
+    }
+    running = adapter;
+    return 0;
+}
+
+int adapter_get(struct adapter **adapter)
+{
+    int error = running ? 0 : start();
+    *adapter = running;
+    return error;
+}
+
+void adapter_stop(void)
+{
+    if (!running)
+        return;
+    service_stop(&running->service);
+    dismantle(running);
+    running = NULL;
+}
+
+/* The child must find the lists of descriptors whole, to close them. */
+void adapter_before_fork(void)
+{
+    if (running)
+        mutex_lock(&running->member.mutex);
+}
+
+void adapter_after_fork_in_parent(void)
+{
+    if (running)
+        mutex_unlock(&running->member.mutex);
+}
+
+void adapter_after_fork_in_child(void)
+{
+    if (!running)
+        return;
+    mutex_unlock(&running->member.mutex);
+    for (unsigned i = 0; i < SHARD_COUNT; i++)
+        running->engines[i].inherited = true;
+    member_abandon(&running->member);
+    descriptor_close(&running->service.kick_fd);
+    running->ancestor = ancestors;
+    ancestors = running;
+    running = NULL;
+}

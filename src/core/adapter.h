@@ -1,0 +1,44 @@
+/* The one adapter of a process, which all its devices and contexts share. It runs while any
+ * context is open.
+ *
+ * Locks are taken in this order: the control lock, which covers creating and destroying; engines,
+ * lowest first; then one of the member's mutex and an event queue's. */
+#pragma once
+
+#include "core/engine.h"
+#include "core/service.h"
+#include "fabric/member.h"
+
+struct model_qp;
+
+struct adapter {
+    struct engine engines[SHARD_COUNT];
+    struct shard shards[SHARD_COUNT];
+    atomic_uint shards_in_use; /* a bit for each that has had a QP */
+    struct link *link;
+    struct link_client link_client;
+    struct model_qp **qps; /* by qpn_local(); each entry is under its shard's engine lock */
+    struct id_pool key_slots, cq_numbers;
+    struct service service;
+    struct member member;
+    struct adapter *ancestor;
+};
+
+void control_lock(void);
+void control_unlock(void);
+
+/* The rest need the control lock. */
+
+/* Starts the adapter if it is not running. Returns 0, or -errno after saying why. */
+int adapter_get(struct adapter **adapter);
+void adapter_stop(void);
+
+/* For the fork handlers. The child forgets the parent's adapter and starts its own when needed. */
+void adapter_before_fork(void);
+void adapter_after_fork_in_parent(void);
+void adapter_after_fork_in_child(void);
+
+static inline bool adapter_is_inherited(const struct adapter *adapter)
+{
+    return adapter->engines[0].inherited;
+}

@@ -1,0 +1,126 @@
+#include "core/context.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "model/model.h"
+
+static struct list all_contexts = {&all_contexts, &all_contexts};
+static int object_counts[OBJECT_KIND_COUNT];
+
+static void before_fork(void)
+{
+    control_lock();
+    adapter_before_fork();
+}
+
+static void after_fork_in_parent(void)
+{
+    adapter_after_fork_in_parent();
+    control_unlock();
+}
+
+static void after_fork_in_child(void)
+{
+    adapter_after_fork_in_child();
+    event_queues_after_fork_in_child();
+    control_unlock();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static int open_locked(struct context *context)
+{
+    int error = event_queue_init(&context->async_events, true);
+    if (error)
+        return error;
+    struct adapter *adapter;
+    error = adapter_get(&adapter);
+    if (error)
+        event_queue_destroy(&context->async_events);
+    else
+        list_append(&all_contexts, &context->on_all);
+    return error;
+}
+
+int context_open(struct device *device, struct context **opened)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+
+    struct context *context = calloc(1, sizeof *context);
+    if (!context)
+        return -ENOMEM;
+    int error = WITH_CONTROL_LOCK(open_locked(context));
+    if (error) {
+        free(context);
+        return error;
+    }
+    context->device = device;
+    list_init(&context->objects);
+    struct ibv_context *ibv = &context->verbs.context;
+    ibv->device = &device->ibv;
+    ibv->cmd_fd = -1;
+    ibv->async_fd = context->async_events.fd;
+    ibv->num_comp_vectors = SHARD_COUNT;
+    pthread_mutex_init(&ibv->mutex, NULL);
+    *opened = context;
+    return 0;
+}
+
+static void release_object(struct object *object)
+{
+    list_remove(&object->node);
+    object_counts[object->kind]--;
+    object->release(object);
+}
+
+void context_close(struct context *context)
+{
+    control_lock();
+    while (!list_is_empty(&context->objects))
+        release_object(CONTAINER_OF(context->objects.previous, struct object, node));
+    event_queue_destroy(&context->async_events);
+    list_remove(&context->on_all);
+    if (list_is_empty(&all_contexts))
+        adapter_stop();
+    control_unlock();
+    free(context);
+}
+
+bool object_fits(const struct context *context, enum object_kind kind)
+{
+    const struct ibv_device_attr *device = &context->device->model->profile.device;
+    const int limits[OBJECT_KIND_COUNT] = {
+        [OBJECT_PD] = device->max_pd, [OBJECT_MR] = device->max_mr,   [OBJECT_AH] = device->max_ah,
+        [OBJECT_CHANNEL] = INT_MAX,   [OBJECT_CQ] = device->max_cq,   [OBJECT_SRQ] = device->max_srq,
+        [OBJECT_QP] = device->max_qp,
+    };
+    return object_counts[kind] < limits[kind];
+}
+
+void object_add(struct context *context, struct object *object, enum object_kind kind,
+                void (*release)(struct object *object))
+{
+    *object = (struct object){.kind = kind, .release = release};
+    list_append(&context->objects, &object->node);
+    object_counts[kind]++;
+}
+
+bool object_is_busy(const struct object *object)
+{
+    return WITH_CONTROL_LOCK(object->users > 0);
+}
+
+int object_destroy(struct object *object)
+{
+    control_lock();
+    bool busy = object->users > 0;
+    if (!busy)
+        release_object(object);
+    control_unlock();
+    return busy ? -EBUSY : 0;
+}

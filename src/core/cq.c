@@ -1,0 +1,233 @@
+#include "core/cq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/placement.h"
+#include "core/qp.h"
+
+/* A CQ that is never empty must not keep the rest of its engine waiting. */
+enum { POLLS_PER_FORCED_WORK = 16 };
+
+static struct cq *cq_of_driver(struct model_cq *driver)
+{
+    return CONTAINER_OF(driver, struct cq, driver);
+}
+
+static int host_allocate(struct model_cq *driver, size_t bytes, struct block *block)
+{
+    return arena_allocate(&home_adapter(&cq_of_driver(driver)->home)->member.arena, bytes, block);
+}
+
+static void host_free(struct model_cq *driver, struct block *block)
+{
+    arena_free(&home_adapter(&cq_of_driver(driver)->home)->member.arena, block);
+}
+
+static void host_cq_event(struct model_cq *driver)
+{
+    struct cq *cq = cq_of_driver(driver);
+    if (cq->completion_events.queue)
+        channel_raise(home_engine(&cq->home), &cq->completion_events);
+}
+
+static void host_cq_error(struct model_cq *driver)
+{
+    event_raise(&cq_of_driver(driver)->async_events, IBV_EVENT_CQ_ERR);
+}
+
+static void host_start_cq_timer(struct model_cq *driver, uint64_t nanoseconds)
+{
+    struct cq *cq = cq_of_driver(driver);
+    engine_start_timer(home_engine(&cq->home), &cq->timer, nanoseconds);
+}
+
+static void host_stop_cq_timer(struct model_cq *driver)
+{
+    timer_stop(&cq_of_driver(driver)->timer);
+}
+
+static const struct model_host host = {
+    .allocate = host_allocate,
+    .free = host_free,
+    .cq_event = host_cq_event,
+    .cq_error = host_cq_error,
+    .start_cq_timer = host_start_cq_timer,
+    .stop_cq_timer = host_stop_cq_timer,
+    .doom_qp = qp_doom,
+};
+
+static void on_timer(struct timer *timer)
+{
+    struct cq *cq = CONTAINER_OF(timer, struct cq, timer);
+    cq->model->cq_timer(&cq->driver);
+}
+
+static void publish_ring(struct cq *cq)
+{
+    const struct block *ring = &cq->driver.ring;
+    home_adapter(&cq->home)->member.published->cqs[cq->driver.number] =
+        (struct published_cq){ring->offset, ring->bytes};
+    cq->ibv.cqe = (int)cq->driver.entries;
+}
+
+static void count_channel_user(struct cq *cq, int change)
+{
+    if (cq->ibv.channel) {
+        channel_of(cq->ibv.channel)->object.users += change;
+        cq->ibv.channel->refcnt += change;
+    }
+}
+
+static void cq_release(struct object *object)
+{
+    struct cq *cq = CONTAINER_OF(object, struct cq, object);
+    struct engine *engine = engine_enter(&cq->home);
+    if (engine) {
+        timer_stop(&cq->timer);
+        cq->model->cq_destroy(&cq->driver);
+        publish_ring(cq);
+        engine_unlock(engine);
+        id_pool_return(&engine->adapter->cq_numbers, cq->driver.number);
+        home_vacate(&cq->home);
+    }
+    event_source_mute(&cq->completion_events);
+    event_source_mute(&cq->async_events);
+    count_channel_user(cq, -1);
+    free(cq);
+}
+
+static int cq_add(struct context *context, struct cq *cq, int entries)
+{
+    struct adapter *adapter;
+    int error = adapter_get(&adapter);
+    if (error)
+        return error;
+    int number = object_fits(context, OBJECT_CQ) ? id_pool_take(&adapter->cq_numbers) : -ENOMEM;
+    if (number < 0)
+        return number;
+    cq->ibv.handle = cq->driver.number = (uint32_t)number;
+    cq->driver.qps = adapter->qps;
+    home_init(&cq->home, adapter);
+    error = cq->model->cq_create(&cq->driver, entries);
+    if (error) {
+        id_pool_return(&adapter->cq_numbers, cq->driver.number);
+        return error;
+    }
+    publish_ring(cq);
+    count_channel_user(cq, 1);
+    object_add(context, &cq->object, OBJECT_CQ, cq_release);
+    return 0;
+}
+
+int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request,
+              struct cq **created)
+{
+    const struct model *model = context->device->model;
+    struct ibv_context *ibv_context = &context->verbs.context;
+    uint32_t flags = request->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? request->flags : 0;
+    if (request->comp_vector >= (uint32_t)ibv_context->num_comp_vectors ||
+        (request->channel && request->channel->context != ibv_context))
+        return -EINVAL;
+    if (flags & ~model->profile.cq_flags)
+        return -EOPNOTSUPP;
+
+    struct cq *cq = allocate_lines(offsetof(struct cq, driver) + model->cq_bytes);
+    if (!cq)
+        return -ENOMEM;
+    cq->ibv.context = ibv_context;
+    cq->ibv.channel = request->channel;
+    cq->ibv.cq_context = request->cq_context;
+    pthread_mutex_init(&cq->ibv.mutex, NULL);
+    pthread_cond_init(&cq->ibv.cond, NULL);
+    pthread_mutex_init(&cq->batch_mutex, NULL);
+    cq->async_events = (struct event_source){.queue = &context->async_events, .object = &cq->ibv};
+    cq->completion_events.object = &cq->ibv;
+    if (request->channel)
+        cq->completion_events.queue = &channel_of(request->channel)->events;
+    timer_init(&cq->timer, on_timer);
+    cq->model = model;
+    cq->polled_empty = true;
+    cq->driver.host = &host;
+    cq->driver.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+
+    int error = WITH_CONTROL_LOCK(cq_add(context, cq, (int)request->cqe));
+    if (error)
+        free(cq);
+    else
+        *created = cq;
+    return error;
+}
+
+int cq_destroy(struct cq *cq)
+{
+    if (object_is_busy(&cq->object))
+        return -EBUSY;
+    /* The CQ stays usable meanwhile: programs poll and arm before they acknowledge. */
+    if (!home_is_inherited(&cq->home)) {
+        events_await_acknowledgement(&cq->completion_events,
+                                     ACKNOWLEDGEMENTS(&cq->ibv, comp_events_completed));
+        events_await_acknowledgement(&cq->async_events,
+                                     ACKNOWLEDGEMENTS(&cq->ibv, async_events_completed));
+    }
+    return object_destroy(&cq->object);
+}
+
+static int resize_locked(struct cq *cq, int entries)
+{
+    struct engine *engine = engine_enter(&cq->home);
+    if (!engine)
+        return -EIO;
+    int error = cq->model->cq_resize(&cq->driver, entries);
+    publish_ring(cq);
+    engine_unlock(engine);
+    return error;
+}
+
+int cq_resize(struct cq *cq, int entries)
+{
+    return WITH_CONTROL_LOCK(resize_locked(cq, entries));
+}
+
+int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us)
+{
+    if (!cq->model->cq_moderate)
+        return -EOPNOTSUPP;
+    struct engine *engine = engine_enter(&cq->home);
+    if (!engine)
+        return -EIO;
+    int error = cq->model->cq_moderate(&cq->driver, count, period_us);
+    engine_unlock(engine);
+    return error;
+}
+
+int cq_arm(struct cq *cq, bool solicited_only)
+{
+    struct engine *engine = engine_enter(&cq->home);
+    if (!engine)
+        return -EIO;
+    cq->model->cq_arm(&cq->driver, solicited_only);
+    engine_expect_sleep(engine);
+    engine_unlock(engine);
+    return 0;
+}
+
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc)
+{
+    struct engine *engine = engine_enter(&cq->home);
+    if (UNLIKELY(!engine))
+        return -EIO;
+
+    /* Work stops at what the caller asked for, or it would use up receives ahead of the caller. */
+    struct poll_request request = {.count = &cq->backlog, .goal = (uint32_t)count};
+    if (engine_count_poll(engine) % POLLS_PER_FORCED_WORK == 0)
+        request.goal = max_u32(request.goal, cq->backlog + 1);
+    cq->polled_empty = cq->backlog == 0;
+    bool worked = cq->backlog < request.goal && engine_work(engine, &request);
+
+    int polled = cq->model->cq_poll(&cq->driver, count, wc);
+    cq->backlog = polled < count ? 0 : cq->backlog - min_u32(cq->backlog, (uint32_t)polled);
+    engine_unlock(engine);
+    engine_after_poll(engine, worked || polled > 0);
+    return polled;
+}

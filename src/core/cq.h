@@ -1,0 +1,47 @@
+/* Completion queues, as far as they are the same on every model. */
+#pragma once
+
+#include "core/channel.h"
+#include "model/model.h"
+
+struct cq {
+    union {
+        struct ibv_cq ibv;
+        struct ibv_cq_ex ibv_ex;
+    };
+    struct object object;
+    struct event_source completion_events, async_events;
+    struct timer timer;
+
+    /* An extended poll holds this, and no engine's lock, from its start to its end. */
+    pthread_mutex_t batch_mutex;
+    struct ibv_wc batch_entry;
+
+    alignas(CACHE_LINE) struct home home;
+    const struct model *model;
+    uint32_t backlog;  /* an estimate of the entries not yet polled */
+    bool polled_empty; /* and nothing has come since */
+    struct model_cq driver; /* the model's own structure goes on from here */
+};
+
+static inline struct cq *cq_of(struct ibv_cq *cq)
+{
+    return CONTAINER_OF(cq, struct cq, ibv);
+}
+
+/* All return 0 or -errno, but for cq_poll(), which returns a count or -errno. */
+int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request, struct cq **cq);
+int cq_destroy(struct cq *cq);
+int cq_resize(struct cq *cq, int entries);
+int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us);
+int cq_arm(struct cq *cq, bool solicited_only);
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc);
+
+/* Needs the engine's lock. */
+static inline void cq_complete(struct model_cq *driver, const struct completion *completion)
+{
+    struct cq *cq = CONTAINER_OF(driver, struct cq, driver);
+    cq->backlog++;
+    cq->polled_empty = false;
+    cq->model->complete(driver, completion);
+}

@@ -1,0 +1,52 @@
+#include "core/dispatch.h"
+
+#include "core/qp.h"
+
+/* A reliable QP answers only the QP that it is connected to, so any other hears nothing. */
+static bool is_addressed_to(const struct qp *qp, const struct packet *packet)
+{
+    return packet->dest_qpn == qp->driver.qpn && packet->transport == qp->driver.type &&
+           packet->dest_port == qp->port->index && qp_can_receive(qp) &&
+           (!qp_is_reliable(qp) || packet->source_qpn == qp->route.dest_qpn);
+}
+
+static struct answer on_packet(struct link_client *client, const struct packet *packet,
+                               const void *payload)
+{
+    const struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
+    struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
+    if (UNLIKELY(!driver || !is_addressed_to(qp_of_driver(driver), packet)))
+        return (struct answer){.kind = ANSWER_NONE};
+
+    struct qp *qp = qp_of_driver(driver);
+    struct answer answer = {.kind = ANSWER_ACCEPTED};
+    if (LIKELY(packet->opcode <= PACKET_SKIP))
+        answer = responder_on_request(qp, packet, payload);
+    else if (packet->opcode == PACKET_ANSWER)
+        requester_on_answer(qp, packet->answer);
+    else if (qp_is_reliable(qp))
+        requester_on_response(qp, packet, payload);
+    if (LIKELY(answer.kind == ANSWER_ACCEPTED)) {
+        qp->counters->received_packets++;
+        qp->counters->received_bytes += packet->length;
+    }
+    return answer;
+}
+
+static void on_answer(struct route *route, struct answer answer)
+{
+    requester_on_answer(CONTAINER_OF(route, struct qp, route), answer);
+}
+
+static void on_writable(struct route *route)
+{
+    struct qp *qp = CONTAINER_OF(route, struct qp, route);
+    responder_send_replies(qp);
+    requester_run(qp);
+}
+
+const struct link_client dispatch_client = {
+    .receive = on_packet,
+    .answered = on_answer,
+    .writable = on_writable,
+};

@@ -1,0 +1,159 @@
+#include "core/engine.h"
+
+#include <sched.h>
+
+#include "core/adapter.h"
+#include "fabric/wake.h"
+
+enum {
+    POLLS_TO_LEASE = 16,
+    /* After arming, a program polls until the CQ is empty and then sleeps. */
+    POLLS_TO_LEASE_AFTER_ARMING = 1024,
+    EMPTY_POLLS_PER_HELP = 4,
+    EMPTY_POLLS_PER_YIELD = 1024,
+};
+
+static _Thread_local unsigned empty_polls __attribute__((tls_model("initial-exec")));
+
+static void publish_watch(struct engine *engine, bool polling)
+{
+    struct adapter *adapter = engine->adapter;
+    FOR_EACH_BIT (index, engine->shards) {
+        struct shard *shard = &adapter->shards[index];
+        enum watcher watcher = shard->waiters ? WATCH_WAITERS : WATCH_SERVICE;
+        atomic_store_explicit(&adapter->member.published->shards[index].watch,
+                              polling ? WATCH_POLLING : watch_word(watcher, ++shard->watch_epoch),
+                              memory_order_relaxed);
+    }
+}
+
+int engine_init(struct adapter *adapter, unsigned index)
+{
+    struct engine *engine = &adapter->engines[index];
+    engine->adapter = adapter;
+    engine->link = adapter->link;
+    engine->shards = 1U << index;
+    timer_set_init(&engine->timers);
+    adapter->shards[index].index = index;
+    atomic_init(&adapter->shards[index].engine, engine);
+    engine_attend(engine, ATTENDED_BY_NOBODY);
+    return id_pool_init(&adapter->shards[index].numbers, QPS_PER_SHARD);
+}
+
+bool engine_work(struct engine *engine, const struct poll_request *request)
+{
+    if (UNLIKELY(!list_is_empty(&engine->timers.running)))
+        timer_set_run(&engine->timers, clock_now());
+    bool worked = false;
+    FOR_EACH_BIT (shard, engine->shards)
+        worked |= engine->link->ops->poll(engine->link, (unsigned)shard, request);
+    return worked;
+}
+
+bool engine_work_freely(struct engine *engine, bool thorough)
+{
+    static const uint32_t never_raised = 0;
+    return engine_work(engine, &(struct poll_request){&never_raised, 1, thorough});
+}
+
+void engine_attend(struct engine *engine, enum attendant attendant)
+{
+    bool by_application = attendant == ATTENDED_BY_APPLICATION;
+    if (!by_application &&
+        (engine_attendant(engine) == ATTENDED_BY_APPLICATION || engine->polls_to_lease == 0))
+        engine->polls_to_lease = POLLS_TO_LEASE;
+    atomic_store_explicit(&engine->attendant, attendant, memory_order_relaxed);
+    atomic_store_explicit(&engine->leaseholder, by_application ? pthread_self() : 0,
+                          memory_order_relaxed);
+    publish_watch(engine, attendant != ATTENDED_BY_NOBODY);
+}
+
+bool engine_rest(struct engine *engine)
+{
+    engine_attend(engine, ATTENDED_BY_NOBODY);
+    /* Fence [sleep], pairs with lane_announce(): peers see the watch word, or we see their news. */
+    atomic_thread_fence(memory_order_seq_cst);
+    return engine_work_freely(engine, true);
+}
+
+static void ensure_supervised(struct engine *engine)
+{
+    if (!engine->supervised) {
+        engine->supervised = true;
+        service_kick(&engine->adapter->service);
+    }
+}
+
+void engine_hand_to_service(struct engine *engine)
+{
+    engine_attend(engine, ATTENDED_BY_SERVICE);
+    service_kick(&engine->adapter->service);
+}
+
+void engine_leave(struct engine *engine)
+{
+    if (engine_rest(engine) && engine_work_freely(engine, true))
+        engine_hand_to_service(engine);
+}
+
+void engine_take_lease(struct engine *engine)
+{
+    engine_attend(engine, ATTENDED_BY_APPLICATION);
+    atomic_fetch_add_explicit(&engine->polls, 1, memory_order_relaxed);
+    ensure_supervised(engine);
+}
+
+void engine_expect_sleep(struct engine *engine)
+{
+    if (engine_attendant(engine) == ATTENDED_BY_APPLICATION && !engine->application_blocks)
+        engine_leave(engine);
+    engine->polls_to_lease = POLLS_TO_LEASE_AFTER_ARMING;
+}
+
+void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t delay)
+{
+    timer_start(&engine->timers, timer, clock_now() + delay);
+    ensure_supervised(engine);
+}
+
+void engine_absorb(struct engine *engine, struct engine *other)
+{
+    FOR_EACH_BIT (index, other->shards)
+        atomic_store_explicit(&engine->adapter->shards[index].engine, engine, memory_order_relaxed);
+    engine->shards |= other->shards;
+    other->shards = 0;
+    timer_set_absorb(&engine->timers, &other->timers);
+    engine_attend(other, ATTENDED_BY_NOBODY);
+    engine_hand_to_service(engine);
+}
+
+/* Works for one other engine, each in its turn, unless another thread is polling it. */
+static bool help_another(const struct engine *own, unsigned turn)
+{
+    struct adapter *adapter = own->adapter;
+    uint32_t others = atomic_load_explicit(&adapter->shards_in_use, memory_order_relaxed) &
+                      ~(1U << (own - adapter->engines));
+    if (LIKELY(others == 0))
+        return false;
+    for (turn %= (unsigned)__builtin_popcount(others); turn > 0; turn--)
+        others &= others - 1;
+    struct engine *engine = &adapter->engines[__builtin_ctz(others)];
+    pthread_t holder = atomic_load_explicit(&engine->leaseholder, memory_order_relaxed);
+    if ((holder && !pthread_equal(holder, pthread_self())) || !lock_try(&engine->lock))
+        return false;
+    bool worked = engine_work_freely(engine, false);
+    engine_unlock(engine);
+    return worked;
+}
+
+void engine_after_poll(struct engine *engine, bool fruitful)
+{
+    unsigned run = fruitful ? 0 : empty_polls + 1;
+    if (run > 0 && run % EMPTY_POLLS_PER_HELP == 0) {
+        if (help_another(engine, run / EMPTY_POLLS_PER_HELP))
+            run = 0;
+        else if (run % EMPTY_POLLS_PER_YIELD == 0)
+            sched_yield();
+    }
+    empty_polls = run;
+}

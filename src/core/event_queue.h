@@ -1,0 +1,80 @@
+/* Events on their way to the application, behind a descriptor that is readable while any wait. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "base/mutex.h"
+#include "base/util.h"
+
+/* One object's account with a queue. Guarded by the queue's mutex. */
+struct event_source {
+    struct event_queue *queue; /* NULL for a CQ without a channel */
+    void *object;
+    uint32_t taken;
+    bool muted;
+};
+
+struct event {
+    struct event_source *source;
+    void *object;
+    int type;
+};
+
+struct event_queue {
+    struct mutex mutex;
+    int fd; /* an eventfd that holds a token for each event */
+    bool blocks_on_fd;
+    struct event *events;
+    uint32_t first, capacity;
+    atomic_uint count;
+    uint32_t tokens;
+    /* Threads waiting inside the library. They need no tokens, which saves two system calls. */
+    uint32_t takers, sleeping_takers;
+    struct list on_all;
+};
+
+/* These three need the control lock. `blocks_on_fd` says that event_queue_read() will be used. */
+int event_queue_init(struct event_queue *queue, bool blocks_on_fd);
+void event_queue_destroy(struct event_queue *queue);
+/* Gives each queue a descriptor of its own under the same number, and empties it. */
+void event_queues_after_fork_in_child(void);
+
+/* Returns whether a taker is asleep, for the caller to wake. */
+bool event_raise(struct event_source *source, int type);
+
+/* Drops the object's waiting events, and any later ones. Returns how many it has had taken. */
+uint32_t event_source_mute(struct event_source *source);
+
+static inline bool event_queue_is_empty(const struct event_queue *queue)
+{
+    return atomic_load_explicit(&queue->count, memory_order_relaxed) == 0;
+}
+
+/* Takes an event as read() would: it blocks or not by the descriptor's flags. 0 or -errno. */
+int event_queue_read(struct event_queue *queue, struct event *event);
+
+/* Takes an event if there is one. */
+bool event_queue_take(struct event_queue *queue, struct event *event);
+
+/* A taker joins, may go to sleep and wake several times, and leaves. Falling asleep fails if an
+ * event waits. Leaving takes one if there is one and `event` is not NULL. */
+void event_queue_join(struct event_queue *queue);
+bool event_queue_fall_asleep(struct event_queue *queue);
+void event_queue_wake_up(struct event_queue *queue);
+bool event_queue_leave(struct event_queue *queue, struct event *event);
+
+/* Acknowledgements are counted in the public structures, under their own mutexes. */
+struct acknowledgements {
+    pthread_mutex_t *mutex;
+    pthread_cond_t *condition;
+    uint32_t *count;
+};
+
+#define ACKNOWLEDGEMENTS(ibv, field) ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field})
+
+void events_acknowledge(struct acknowledgements acknowledgements, unsigned count);
+
+/* Mutes the source and waits until all that was taken has been acknowledged. */
+void events_await_acknowledgement(struct event_source *source,
+                                  struct acknowledgements acknowledgements);

@@ -1,0 +1,103 @@
+#include "core/grh.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+#include <string.h>
+
+#include "base/util.h"
+
+enum {
+    NEXT_HEADER_INFINIBAND = 0x1b,
+    UDP_BYTES = 8,
+    BTH_BYTES = 12,
+    DETH_BYTES = 8,
+    IMMEDIATE_BYTES = 4,
+    ICRC_BYTES = 4,
+    IPV4_AT = sizeof(struct ibv_grh) - sizeof(struct iphdr),
+    IPV4_IN_GID_AT = 12,
+};
+
+static uint16_t internet_checksum(const struct iphdr *header)
+{
+    uint16_t words[sizeof *header / 2];
+    memcpy(words, header, sizeof words);
+    uint32_t sum = 0;
+    for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
+        sum += words[i];
+    while (sum >> 16)
+        sum = (sum & 0xffff) + (sum >> 16);
+    return (uint16_t)~sum;
+}
+
+static void build_ipv4(struct ibv_grh *grh, const union ibv_gid *source, const struct path *path,
+                       uint32_t bytes)
+{
+    struct iphdr header = {
+        .version = 4,
+        .ihl = sizeof header / 4,
+        .tos = path->traffic_class,
+        .tot_len = htobe16((uint16_t)(sizeof header + bytes)),
+        .frag_off = htobe16(IP_DF),
+        .ttl = path->hop_limit,
+        .protocol = IPPROTO_UDP,
+    };
+    memcpy(&header.saddr, source->raw + IPV4_IN_GID_AT, sizeof header.saddr);
+    memcpy(&header.daddr, path->dgid.raw + IPV4_IN_GID_AT, sizeof header.daddr);
+    header.check = internet_checksum(&header);
+    memset(grh, 0, IPV4_AT);
+    memcpy((char *)grh + IPV4_AT, &header, sizeof header);
+}
+
+void grh_build(struct ibv_grh *grh, const struct port_address *from, const struct path *path,
+               uint32_t payload_bytes, bool immediate)
+{
+    const union ibv_gid *source = &from->gids[path->sgid_index];
+    uint32_t bytes = (from->ethernet ? UDP_BYTES : 0) + BTH_BYTES + DETH_BYTES +
+                     (immediate ? IMMEDIATE_BYTES : 0) + round_up(payload_bytes, 4) + ICRC_BYTES;
+    if (gid_is_ipv4(source)) {
+        build_ipv4(grh, source, path, bytes);
+        return;
+    }
+    *grh = (struct ibv_grh){
+        .version_tclass_flow =
+            htobe32(6U << 28 | (uint32_t)path->traffic_class << 20 | path->flow_label),
+        .paylen = htobe16((uint16_t)bytes),
+        .next_hdr = from->ethernet ? IPPROTO_UDP : NEXT_HEADER_INFINIBAND,
+        .hop_limit = path->hop_limit,
+        .sgid = *source,
+        .dgid = path->dgid,
+    };
+}
+
+static union ibv_gid ipv4_gid(uint32_t address)
+{
+    union ibv_gid gid = {.raw = {[10] = 0xff, [11] = 0xff}};
+    memcpy(gid.raw + IPV4_IN_GID_AT, &address, sizeof address);
+    return gid;
+}
+
+int grh_reverse(const void *header, const struct port_address *port, struct ibv_global_route *route)
+{
+    struct ibv_grh grh;
+    struct iphdr ipv4;
+    memcpy(&grh, header, sizeof grh);
+    memcpy(&ipv4, (const char *)header + IPV4_AT, sizeof ipv4);
+    uint32_t first_word = be32toh(grh.version_tclass_flow);
+
+    union ibv_gid own = grh.dgid;
+    *route = (struct ibv_global_route){.dgid = grh.sgid, .hop_limit = grh.hop_limit};
+    if (first_word >> 28 == 6) {
+        route->traffic_class = (uint8_t)(first_word >> 20);
+        route->flow_label = first_word & 0xfffff;
+    } else if (ipv4.version == 4) {
+        own = ipv4_gid(ipv4.daddr);
+        route->dgid = ipv4_gid(ipv4.saddr);
+        route->traffic_class = ipv4.tos;
+        route->hop_limit = ipv4.ttl;
+    } else {
+        return -EPROTONOSUPPORT;
+    }
+    int index = port_gid_index(port, &own);
+    route->sgid_index = (uint8_t)index;
+    return index < 0 ? -ENOENT : 0;
+}

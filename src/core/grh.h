@@ -1,0 +1,13 @@
+/* The 40 bytes that precede a datagram in its receive buffer: InfiniBand's global route header,
+ * RoCE's IPv6 header, or 20 bytes of padding and RoCE's IPv4 header. */
+#pragma once
+
+#include "fabric/address.h"
+
+void grh_build(struct ibv_grh *grh, const struct port_address *from, const struct path *path,
+               uint32_t payload_bytes, bool immediate);
+
+/* The route back to the sender of a header that `port` received, which need not be aligned.
+ * Returns 0, -EPROTONOSUPPORT if it is no header, or -ENOENT if it was not for this port. */
+int grh_reverse(const void *header, const struct port_address *port,
+                struct ibv_global_route *route);

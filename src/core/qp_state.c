@@ -1,0 +1,232 @@
+/* Changing and reading a QP's state and attributes. */
+#include "core/qp.h"
+
+#include <errno.h>
+
+#include "core/qp_transitions.h"
+
+enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7 };
+
+void qp_publish(struct qp *qp)
+{
+    struct published_qp *published = qp->published;
+    /* In RTR the first packet must really arrive, for IBV_EVENT_COMM_EST. */
+    bool open = qp_can_receive(qp) && qp->responder.established;
+    published->state = (uint8_t)qp->driver.state;
+    published->dest_qpn = qp->attr.dest_qp_num;
+    published->mtu = (uint8_t)qp->attr.path_mtu;
+    /* Release [open], pairs with target_admits(). */
+    atomic_store_explicit(&published->open_access, open ? qp->attr.qp_access_flags : 0,
+                          memory_order_release);
+}
+
+static void set_state(struct qp *qp, enum ibv_qp_state state)
+{
+    qp->driver.state = state;
+    qp_publish(qp);
+}
+
+/* Once a verb has closed a QP, no peer's short cut goes through it. */
+static void revoke_short_cuts(struct qp *qp)
+{
+    struct link *link = qp->route.link;
+    link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
+}
+
+void qp_enter_error(struct qp *qp)
+{
+    if (qp->driver.state == IBV_QPS_ERR)
+        return;
+    set_state(qp, IBV_QPS_ERR);
+    requester_stop(qp);
+    responder_stop(qp);
+    qp->driver.model->qp_flush(&qp->driver);
+    if (qp->srq)
+        qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void qp_fail_send_queue(struct qp *qp)
+{
+    if (qp_is_reliable(qp)) {
+        qp_enter_error(qp);
+        return;
+    }
+    set_state(qp, IBV_QPS_SQE);
+    requester_stop(qp);
+    qp->driver.model->qp_flush(&qp->driver);
+}
+
+static void empty_queue(struct work_queue *queue)
+{
+    if (!queue->shared)
+        queue->posted = queue->retired = queue->finished = 0;
+}
+
+void qp_reset(struct qp *qp)
+{
+    set_state(qp, IBV_QPS_RESET);
+    revoke_short_cuts(qp);
+    timer_stop(&qp->doom_timer);
+    requester_stop(qp);
+    requester_init(&qp->requester);
+    responder_reset(qp);
+    qp->route.link->ops->disconnect(&qp->route);
+    qp->driver.model->qp_clean(&qp->driver);
+    empty_queue(qp->driver.send_queue);
+    empty_queue(qp->driver.recv_queue);
+    qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+    qp->published->expected_psn = 0;
+}
+
+static bool exceeds(unsigned mask, unsigned bit, unsigned value, unsigned limit)
+{
+    return (mask & bit) && value > limit;
+}
+
+static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+{
+    const struct ibv_device_attr *device = &qp->driver.model->profile.device;
+    if ((mask & IBV_QP_ALT_PATH) ||
+        ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
+        return -EOPNOTSUPP;
+    bool invalid =
+        ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->driver.state) ||
+        ((mask & IBV_QP_PORT) && attr->port_num != 1) ||
+        exceeds(mask, IBV_QP_PKEY_INDEX, attr->pkey_index, 0) ||
+        exceeds(mask, IBV_QP_PATH_MTU, attr->path_mtu - IBV_MTU_256, PORT_MTU - IBV_MTU_256) ||
+        exceeds(mask, IBV_QP_TIMEOUT, attr->timeout, MAX_TIMER_CODE) ||
+        exceeds(mask, IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer, MAX_TIMER_CODE) ||
+        exceeds(mask, IBV_QP_RETRY_CNT, attr->retry_cnt, MAX_RETRIES) ||
+        exceeds(mask, IBV_QP_RNR_RETRY, attr->rnr_retry, MAX_RETRIES) ||
+        exceeds(mask, IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, device->max_qp_init_rd_atom) ||
+        exceeds(mask, IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, device->max_qp_rd_atom);
+    return invalid ? -EINVAL : 0;
+}
+
+static void store_values(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned mask)
+{
+#define FIELD(bit, name) {bit, offsetof(struct ibv_qp_attr, name), sizeof(to->name)}
+    static const struct {
+        unsigned bit, offset, size;
+    } fields[] = {
+        FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
+        FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
+        FIELD(IBV_QP_PORT, port_num),
+        FIELD(IBV_QP_QKEY, qkey),
+        FIELD(IBV_QP_AV, ah_attr),
+        FIELD(IBV_QP_PATH_MTU, path_mtu),
+        FIELD(IBV_QP_TIMEOUT, timeout),
+        FIELD(IBV_QP_RETRY_CNT, retry_cnt),
+        FIELD(IBV_QP_RNR_RETRY, rnr_retry),
+        FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
+        FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
+        FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+        FIELD(IBV_QP_DEST_QPN, dest_qp_num),
+    };
+#undef FIELD
+    for (size_t i = 0; i < ARRAY_LENGTH(fields); i++)
+        if (mask & fields[i].bit)
+            memcpy((char *)to + fields[i].offset, (const char *)from + fields[i].offset,
+                   fields[i].size);
+    to->dest_qp_num &= QPN_MASK;
+}
+
+/* The last step that can fail, so that a refused change leaves the QP as it was. */
+static int take_address(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+{
+    struct path path = qp->path;
+    int error = mask & IBV_QP_AV ? path_resolve(&path, qp->port, &attr->ah_attr) : 0;
+    if (!error && (mask & IBV_QP_DEST_QPN)) {
+        qp->route.dest_qpn = attr->dest_qp_num & QPN_MASK;
+        error = qp->route.link->ops->connect(&qp->route);
+    }
+    if (!error)
+        qp->path = path;
+    return error;
+}
+
+static void move(struct qp *qp, enum ibv_qp_state to)
+{
+    enum ibv_qp_state from = qp->driver.state;
+    if (to == IBV_QPS_RESET) {
+        qp_reset(qp);
+        return;
+    }
+    if (to == IBV_QPS_ERR) {
+        responder_abandon_replies(qp);
+        qp_enter_error(qp);
+        return;
+    }
+    qp->responder.established |= to == IBV_QPS_RTS;
+    set_state(qp, to);
+    if (to == IBV_QPS_RTS)
+        requester_start(qp, from);
+    else if (to == IBV_QPS_SQD && from == IBV_QPS_RTS)
+        requester_drain(qp);
+}
+
+static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+{
+    enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->driver.state;
+    int error = qp_check_transition(qp->driver.type, qp->driver.state, to, mask);
+    if (!error)
+        error = check_values(qp, attr, mask);
+    if (!error)
+        error = take_address(qp, attr, mask);
+    if (error)
+        return error;
+
+    if (to == IBV_QPS_SQD && qp->driver.state == IBV_QPS_RTS)
+        qp->attr.en_sqd_async_notify = false;
+    store_values(&qp->attr, attr, mask);
+    if (mask & IBV_QP_RQ_PSN)
+        qp->published->expected_psn = attr->rq_psn & PSN_MASK;
+    if (mask & IBV_QP_SQ_PSN)
+        qp->requester.next_psn = qp->requester.acked_psn = attr->sq_psn & PSN_MASK;
+    move(qp, to);
+    if (to == IBV_QPS_ERR || (to >= IBV_QPS_RTS && (mask & IBV_QP_ACCESS_FLAGS)))
+        revoke_short_cuts(qp);
+    qp->ibv.state = to;
+    return 0;
+}
+
+static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+{
+    struct engine *engine = engine_enter(&qp->home);
+    if (!engine)
+        return -EIO;
+    int error = modify_locked(qp, attr, mask);
+    engine_unlock(engine);
+    return error;
+}
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+{
+    return WITH_CONTROL_LOCK(modify(qp, attr, mask));
+}
+
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
+{
+    struct engine *engine = engine_enter(&qp->home);
+    if (!engine)
+        return -EIO;
+    *attr = qp->attr;
+    attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->driver.state;
+    attr->sq_psn = qp->requester.next_psn;
+    attr->rq_psn = qp->published->expected_psn;
+    attr->sq_draining = qp->requester.draining;
+    if (qp->driver.type == IBV_QPT_UD)
+        attr->path_mtu = (enum ibv_mtu)PORT_MTU;
+    engine_unlock(engine);
+
+    *init_attr = (struct ibv_qp_init_attr){
+        .qp_context = qp->ibv.qp_context,
+        .send_cq = qp->ibv.send_cq,
+        .recv_cq = qp->ibv.recv_cq,
+        .srq = qp->ibv.srq,
+        .cap = attr->cap,
+        .qp_type = qp->ibv.qp_type,
+        .sq_sig_all = qp->driver.signal_all,
+    };
+    return 0;
+}

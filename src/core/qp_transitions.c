@@ -1,0 +1,69 @@
+#include "core/qp_transitions.h"
+
+#include <errno.h>
+
+#include "base/util.h"
+
+enum {
+    PLACE = IBV_QP_PKEY_INDEX | IBV_QP_PORT,
+    PEER = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+    RESPONDER = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+    REQUESTER = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+    CONNECTED_RTR = IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX,
+    UD_RUNNING = IBV_QP_CUR_STATE | IBV_QP_QKEY,
+    UC_RUNNING = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE,
+    RC_RUNNING = UC_RUNNING | IBV_QP_MIN_RNR_TIMER,
+    UC_DRAINED = CONNECTED_RTR | IBV_QP_AV | IBV_QP_PATH_MIG_STATE,
+    RC_DRAINED = UC_DRAINED | IBV_QP_PORT | REQUESTER | RESPONDER,
+};
+
+struct masks {
+    unsigned rc, uc, ud;
+};
+
+/* Besides these, any state moves to RESET, and any but RESET to ERR, with no attributes. */
+static const struct transition {
+    enum ibv_qp_state from, to;
+    struct masks required, optional;
+} transitions[] = {
+    {IBV_QPS_RESET, IBV_QPS_INIT,
+     .required = {PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_QKEY}},
+    {IBV_QPS_INIT, IBV_QPS_INIT,
+     .optional = {PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_QKEY}},
+    {IBV_QPS_INIT, IBV_QPS_RTR, .required = {PEER | RESPONDER, PEER, 0},
+     .optional = {CONNECTED_RTR, CONNECTED_RTR, IBV_QP_PKEY_INDEX | IBV_QP_QKEY}},
+    {IBV_QPS_RTR, IBV_QPS_RTS,
+     .required = {IBV_QP_SQ_PSN | REQUESTER, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN},
+     .optional = {RC_RUNNING, UC_RUNNING, UD_RUNNING}},
+    {IBV_QPS_RTS, IBV_QPS_RTS, .optional = {RC_RUNNING, UC_RUNNING, UD_RUNNING}},
+    {IBV_QPS_RTS, IBV_QPS_SQD,
+     .optional = {IBV_QP_EN_SQD_ASYNC_NOTIFY, IBV_QP_EN_SQD_ASYNC_NOTIFY,
+                  IBV_QP_EN_SQD_ASYNC_NOTIFY}},
+    {IBV_QPS_SQD, IBV_QPS_RTS, .optional = {RC_RUNNING, UC_RUNNING, UD_RUNNING}},
+    {IBV_QPS_SQD, IBV_QPS_SQD,
+     .optional = {RC_DRAINED, UC_DRAINED, IBV_QP_PKEY_INDEX | IBV_QP_QKEY}},
+    {IBV_QPS_SQE, IBV_QPS_RTS, .optional = {0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS, UD_RUNNING}},
+};
+
+static unsigned mask_for(const struct masks *masks, enum ibv_qp_type type)
+{
+    if (type == IBV_QPT_RC)
+        return masks->rc;
+    return type == IBV_QPT_UC ? masks->uc : masks->ud;
+}
+
+int qp_check_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
+                        unsigned mask)
+{
+    mask &= ~IBV_QP_STATE;
+    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
+        return mask == 0 ? 0 : -EINVAL;
+    for (size_t i = 0; i < ARRAY_LENGTH(transitions); i++) {
+        const struct transition *transition = &transitions[i];
+        if (transition->from == from && transition->to == to) {
+            mask &= ~mask_for(&transition->optional, type);
+            return mask == mask_for(&transition->required, type) ? 0 : -EINVAL;
+        }
+    }
+    return -EINVAL;
+}

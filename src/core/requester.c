@@ -1,0 +1,302 @@
+#include "core/requester.h"
+
+#include <errno.h>
+
+#include "core/grh.h"
+#include "core/qp.h"
+
+#define UNRELIABLE_STALL SECOND
+
+enum {
+    COPY_CHUNK_BYTES = 1 << 20, /* bounds how long a peer's ibv_dereg_mr waits for us */
+    COPY_TURN_BYTES = 8 << 20,  /* bounds how long we hold the engine's lock */
+};
+
+#define OWN_QKEY_BIT 0x80000000U
+
+bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
+                            uint32_t length, struct buffers *buffers)
+{
+    if (wqe->flags & IBV_SEND_INLINE) {
+        if (length > 0)
+            buffers->pieces[buffers->count++] = (struct iovec){(char *)wqe->sges + offset, length};
+        return true;
+    }
+    struct sge_list list = {wqe->sges, wqe->sge_count, qp->pd,
+                            opcode_has_response(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0};
+    enum ibv_wc_status status = buffers_find(buffers, qp->own, list, offset, length);
+    if (LIKELY(status == IBV_WC_SUCCESS))
+        return true;
+    wqe->status = (uint8_t)status;
+    wqe->fault = (uint8_t)buffers->fault;
+    return false;
+}
+
+/* A message of several fragments is checked whole, so that none of a bad one is sent. */
+static void check_locally(const struct qp *qp, struct send_wqe *wqe)
+{
+    uint32_t limit = qp->driver.type == IBV_QPT_UD ? mtu_bytes(PORT_MTU) : MAX_MESSAGE_BYTES;
+    if (wqe->length > limit || (opcode_is_atomic(wqe->opcode) && wqe->length != ATOMIC_BYTES)) {
+        wqe->status = IBV_WC_LOC_LEN_ERR;
+    } else if (wqe->length > qp->route.link->max_payload || opcode_has_response(wqe->opcode)) {
+        struct buffers buffers;
+        buffers.count = 0;
+        requester_find_buffers(qp, wqe, 0, wqe->length, &buffers);
+    }
+}
+
+/* Gives the next WQE its PSNs, unless it has to wait for earlier ones. */
+static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
+{
+    struct requester *requester = &qp->requester;
+    struct work_queue *queue = qp->driver.send_queue;
+    bool has_response = opcode_has_response(wqe->opcode);
+    if (UNLIKELY(qp->driver.state == IBV_QPS_SQD))
+        return false;
+    if (UNLIKELY(requester->responses_due > 0) &&
+        ((wqe->flags & IBV_SEND_FENCE) ||
+         (has_response && requester->responses_due >= qp->attr.max_rd_atomic)))
+        return false;
+
+    check_locally(qp, wqe);
+    bool takes_one = qp->driver.type == IBV_QPT_UD || wqe->status != IBV_WC_SUCCESS;
+    wqe->psn_count = takes_one ? 1 : psn_count(wqe->length, qp->attr.path_mtu);
+    bool is_oldest = queue->finished == requester->started;
+    if (!is_oldest) {
+        uint32_t oldest_psn = send_wqe_at(queue, queue->finished)->first_psn;
+        if (UNLIKELY(psn_distance(oldest_psn, requester->next_psn) + wqe->psn_count > PSN_HALF))
+            return false;
+    }
+    wqe->first_psn = requester->next_psn;
+    requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
+    requester->started++;
+    requester->responses_due += has_response;
+    requester->copying = is_oldest && wqe->length > 0 &&
+                         (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_READ);
+    return true;
+}
+
+/* The packet that carries a connected QP's WQE from `offset` on, without its length. */
+static struct packet request_packet(const struct qp *qp, const struct send_wqe *wqe,
+                                    uint32_t offset)
+{
+    static const uint8_t packet_opcodes[] = {
+        [IBV_WR_RDMA_WRITE] = PACKET_WRITE,
+        [IBV_WR_RDMA_WRITE_WITH_IMM] = PACKET_WRITE,
+        [IBV_WR_SEND] = PACKET_SEND,
+        [IBV_WR_SEND_WITH_IMM] = PACKET_SEND,
+        [IBV_WR_RDMA_READ] = PACKET_READ,
+        [IBV_WR_ATOMIC_CMP_AND_SWP] = PACKET_COMPARE_SWAP,
+        [IBV_WR_ATOMIC_FETCH_AND_ADD] = PACKET_FETCH_ADD,
+    };
+    uint32_t psn = psn_add(wqe->first_psn, offset >> mtu_shift(qp->attr.path_mtu));
+    struct packet packet = qp_packet(qp, packet_opcodes[wqe->opcode], psn);
+    packet.remote.address = wqe->remote.address + offset;
+    packet.remote.key = wqe->remote.key;
+    packet.remote.total = wqe->length - offset;
+    return packet;
+}
+
+static void mark_last(struct packet *packet, const struct send_wqe *wqe)
+{
+    packet->flags |= PACKET_LAST;
+    if (opcode_has_immediate(wqe->opcode)) {
+        packet->flags |= PACKET_IMMEDIATE;
+        packet->immediate = wqe->immediate;
+    }
+    if (wqe->flags & IBV_SEND_SOLICITED)
+        packet->flags |= PACKET_SOLICITED;
+}
+
+static COLD bool handle_send_error(struct qp *qp, int error)
+{
+    if (qp_is_reliable(qp)) {
+        if (error != -EAGAIN)
+            requester_on_loss(qp);
+        return false;
+    }
+    if (error == -EAGAIN && !timer_is_running(&qp->requester.timer))
+        requester_wait(qp, WAITING_FOR_ROOM, UNRELIABLE_STALL);
+    return error != -EAGAIN;
+}
+
+/* Returns whether to go on. An unreliable QP goes on after a loss. */
+static bool send_packet(struct qp *qp, const struct packet *packet, const struct iovec *pieces,
+                        int count)
+{
+    int error = qp_send_packet(qp, packet, pieces, count);
+    if (UNLIKELY(error) && !handle_send_error(qp, error))
+        return false;
+    if (UNLIKELY(requester_is_waiting(&qp->requester, WAITING_FOR_ROOM)))
+        timer_stop(&qp->requester.timer);
+    return true;
+}
+
+/* Each of the next functions returns whether the whole WQE has gone. */
+
+static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
+{
+    uint32_t *offset = &qp->requester.offset;
+    do {
+        struct buffers buffers;
+        buffers.count = 0;
+        uint32_t length = min_u32(wqe->length - *offset, qp->route.link->max_payload);
+        if (!requester_find_buffers(qp, wqe, *offset, length, &buffers))
+            return false;
+        struct packet packet = request_packet(qp, wqe, *offset);
+        packet.length = (uint16_t)length;
+        packet.flags = *offset == 0 ? PACKET_FIRST : 0;
+        if (*offset + length == wqe->length)
+            mark_last(&packet, wqe);
+        if (!send_packet(qp, &packet, buffers.pieces, buffers.count))
+            return false;
+        *offset += length;
+    } while (*offset < wqe->length);
+    return true;
+}
+
+static bool send_request_for_response(struct qp *qp, const struct send_wqe *wqe)
+{
+    struct atomic_operands operands = {wqe->remote.compare_add, wqe->remote.swap};
+    struct iovec piece = {&operands, sizeof operands};
+    bool is_atomic = opcode_is_atomic(wqe->opcode);
+    struct packet packet = request_packet(qp, wqe, qp->requester.offset);
+    packet.flags = PACKET_FIRST | PACKET_LAST;
+    packet.length = is_atomic ? sizeof operands : 0;
+    return send_packet(qp, &packet, &piece, is_atomic);
+}
+
+static void aim_at(struct route *route, uint32_t dest_qpn)
+{
+    if (route->dest_qpn == dest_qpn)
+        return;
+    route->link->ops->flush(route);
+    route->link->ops->disconnect(route);
+    route->dest_qpn = dest_qpn;
+}
+
+static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
+{
+    const struct path *path = &wqe->datagram.path;
+    struct ibv_grh grh;
+    struct buffers buffers;
+    buffers.count = 0;
+    if (path->global) {
+        grh_build(&grh, qp->port, path, wqe->length, opcode_has_immediate(wqe->opcode));
+        buffers.pieces[buffers.count++] = (struct iovec){&grh, GRH_BYTES};
+    }
+    if (!requester_find_buffers(qp, wqe, 0, wqe->length, &buffers))
+        return false;
+
+    aim_at(&qp->route, wqe->datagram.qpn);
+    struct packet packet = qp_packet(qp, PACKET_SEND, wqe->first_psn);
+    packet.flags = PACKET_FIRST | (path->global ? PACKET_GRH : 0);
+    mark_last(&packet, wqe);
+    packet.dest_port = path->dest_port;
+    packet.length = (uint16_t)(wqe->length + (path->global ? GRH_BYTES : 0));
+    packet.datagram.qkey = wqe->datagram.qkey & OWN_QKEY_BIT ? qp->attr.qkey : wqe->datagram.qkey;
+    packet.datagram.slid = qp->port->lid;
+    packet.datagram.sl = path->sl;
+    return send_packet(qp, &packet, buffers.pieces, buffers.count);
+}
+
+static void finish_short_cut(struct qp *qp, struct send_wqe *wqe)
+{
+    struct requester *requester = &qp->requester;
+    if (qp_is_reliable(qp) && !requester->skipping) {
+        requester->skipping = true;
+        requester->skipped_from = wqe->first_psn;
+    }
+    if (wqe->opcode == IBV_WR_RDMA_READ) {
+        wqe->responded = true;
+        requester->responses_due--;
+        qp->counters->received_bytes += wqe->length;
+    } else {
+        qp->counters->sent_bytes += wqe->length;
+    }
+}
+
+/* Clears `copying` if the link declines, and the WQE then goes as packets from its start. */
+static bool take_short_cut(struct qp *qp, struct send_wqe *wqe, uint32_t *allowance)
+{
+    struct requester *requester = &qp->requester;
+    struct packet packet = request_packet(qp, wqe, 0);
+    if (requester->skipping)
+        packet.psn = requester->skipped_from;
+    while (requester->offset < wqe->length) {
+        if (*allowance == 0) {
+            requester_wait(qp, WAITING_FOR_TURN, 0);
+            return false;
+        }
+        struct buffers buffers;
+        buffers.count = 0;
+        uint32_t length = min_u32(wqe->length - requester->offset, COPY_CHUNK_BYTES);
+        if (!requester_find_buffers(qp, wqe, requester->offset, length, &buffers))
+            return false;
+        packet.flags = requester->offset + length == wqe->length ? PACKET_LAST : 0;
+        if (!qp->route.link->ops->copy(&qp->route, &packet, requester->offset, buffers.pieces,
+                                       buffers.count)) {
+            requester->copying = false;
+            requester->offset = 0;
+            return false;
+        }
+        requester->offset += length;
+        *allowance -= min_u32(*allowance, length);
+    }
+    finish_short_cut(qp, wqe);
+    return true;
+}
+
+static bool tell_of_short_cuts(struct qp *qp, const struct send_wqe *wqe)
+{
+    struct packet packet = qp_packet(qp, PACKET_SKIP, qp->requester.skipped_from);
+    packet.remote.total = wqe->first_psn;
+    qp->requester.skipping = !send_packet(qp, &packet, NULL, 0);
+    return !qp->requester.skipping;
+}
+
+static bool transmit(struct qp *qp, struct send_wqe *wqe, uint32_t *copy_allowance)
+{
+    struct requester *requester = &qp->requester;
+    if (requester->copying) {
+        if (take_short_cut(qp, wqe, copy_allowance))
+            return true;
+        if (requester->copying)
+            return false;
+    }
+    if (UNLIKELY(requester->skipping) && !tell_of_short_cuts(qp, wqe))
+        return false;
+    if (qp->driver.type == IBV_QPT_UD)
+        return send_datagram(qp, wqe);
+    return opcode_has_response(wqe->opcode) ? send_request_for_response(qp, wqe)
+                                            : send_fragments(qp, wqe);
+}
+
+void requester_run(struct qp *qp)
+{
+    struct requester *requester = &qp->requester;
+    struct work_queue *queue = qp->driver.send_queue;
+    if (requester->next == queue->posted || !qp_can_send(qp) ||
+        UNLIKELY(requester_is_waiting(requester, WAITING_FOR_RECEIVE)))
+        return;
+
+    uint32_t copy_allowance = COPY_TURN_BYTES;
+    do {
+        struct send_wqe *wqe = send_wqe_at(queue, requester->next);
+        if (requester->next == requester->started && !start_wqe(qp, wqe))
+            break;
+        if (UNLIKELY(wqe->status != IBV_WC_SUCCESS || !transmit(qp, wqe, &copy_allowance))) {
+            if (wqe->status != IBV_WC_SUCCESS)
+                requester_retire(qp);
+            break;
+        }
+        requester->next++;
+        requester->offset = 0;
+        if (requester->copying || !qp_is_reliable(qp)) {
+            requester->copying = false;
+            requester->acked_psn = requester->next_psn;
+            requester_retire(qp);
+        }
+    } while (requester->next != queue->posted);
+    qp->route.link->ops->flush(&qp->route);
+}

@@ -1,0 +1,65 @@
+/* The half of a QP that runs its send queue: requester.c sends, and requester_answers.c
+ * completes, retries and fails. Everything here needs the engine's lock. */
+#pragma once
+
+#include "base/timer.h"
+#include "core/buffers.h"
+#include "link/packet.h"
+#include "model/work_queue.h"
+
+struct qp;
+
+/* What the timer is running for. */
+enum requester_wait {
+    WAITING_FOR_ANSWER,  /* something was lost: send it again when the QP's timeout is over */
+    WAITING_FOR_RECEIVE, /* after an RNR refusal, during which nothing is sent */
+    WAITING_FOR_ROOM,    /* unreliable traffic, which is dropped if none comes */
+    WAITING_FOR_TURN,    /* a long short cut, which lets others have the lock in between */
+};
+
+struct requester {
+    /* Positions in the send queue: finished <= next <= started <= posted. */
+    uint32_t next;    /* the WQE being sent, */
+    uint32_t offset;  /* and how much of it has gone */
+    uint32_t started; /* the WQEs before this have their PSNs */
+    uint32_t next_psn;
+    uint32_t acked_psn;       /* the first that is not acknowledged */
+    uint32_t response_offset; /* how much of the oldest WQE's response has come */
+    uint32_t skipped_from;    /* the PSN that the responder still expects, while `skipping` */
+    bool skipping;            /* short cuts have used PSNs that the responder has not heard of */
+    bool copying;             /* `next` is taking a short cut */
+    bool draining;
+    uint8_t responses_due;
+    uint8_t retries, rnr_retries; /* used since the last progress */
+    uint8_t wait;                 /* enum requester_wait */
+    struct timer timer;
+};
+
+/* requester.c */
+
+/* Sends what it can. */
+void requester_run(struct qp *qp);
+
+/* The memory of part of a WQE. On failure it marks the WQE and returns false. */
+bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
+                            uint32_t length, struct buffers *buffers);
+
+/* requester_answers.c */
+
+void requester_init(struct requester *requester);
+void requester_start(struct qp *qp, enum ibv_qp_state from);
+void requester_drain(struct qp *qp);
+void requester_stop(struct qp *qp);
+
+/* Completes the WQEs that are done, in order, and fails the QP at one that has failed. */
+void requester_retire(struct qp *qp);
+
+void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanoseconds);
+void requester_on_loss(struct qp *qp);
+void requester_on_answer(struct qp *qp, struct answer answer);
+void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload);
+
+static inline bool requester_is_waiting(const struct requester *requester, enum requester_wait wait)
+{
+    return timer_is_running(&requester->timer) && requester->wait == wait;
+}

@@ -1,0 +1,303 @@
+#include "core/requester.h"
+
+#include "base/dma.h"
+#include "core/qp.h"
+#include "model/driver.h"
+
+enum { RETRY_FOR_EVER = 7, TIMEOUT_UNIT_NS = 4096 };
+
+/* The specification's RNR timer: code 1 is 10 us, each second code from 2 on doubles 20 or 30 us,
+ * and code 0 comes after 31. */
+static uint64_t rnr_delay(unsigned code)
+{
+    code = code % 32 ? code % 32 : 32;
+    uint64_t tens = code == 1 ? 1 : (UINT64_C(2) + code % 2) << (code / 2 - 1);
+    return tens * 10 * MICROSECOND;
+}
+
+static bool has_outstanding(const struct qp *qp)
+{
+    return qp->driver.send_queue->finished != qp->requester.started;
+}
+
+static struct send_wqe *oldest_wqe(const struct qp *qp)
+{
+    return send_wqe_at(qp->driver.send_queue, qp->driver.send_queue->finished);
+}
+
+static void complete_oldest(struct qp *qp, const struct send_wqe *wqe)
+{
+    struct requester *requester = &qp->requester;
+    uint32_t position = qp->driver.send_queue->finished++;
+    /* A late acknowledgement may pass a WQE that we had gone back to. */
+    if (UNLIKELY(requester->next == position)) {
+        requester->next++;
+        requester->offset = 0;
+    }
+    if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS) {
+        struct completion completion = send_completion(&qp->driver, position, wqe->status);
+        cq_complete(qp->driver.send_cq, &completion);
+    }
+}
+
+static bool is_done(const struct requester *requester, const struct send_wqe *oldest)
+{
+    if (opcode_has_response(oldest->opcode))
+        return oldest->responded;
+    return psn_distance(oldest->first_psn, requester->acked_psn) >= oldest->psn_count;
+}
+
+void requester_retire(struct qp *qp)
+{
+    struct requester *requester = &qp->requester;
+    while (has_outstanding(qp)) {
+        const struct send_wqe *wqe = oldest_wqe(qp);
+        bool failed = wqe->status != IBV_WC_SUCCESS;
+        if (!failed && !is_done(requester, wqe))
+            return;
+        complete_oldest(qp, wqe);
+        if (UNLIKELY(failed)) {
+            qp_fail_send_queue(qp);
+            return;
+        }
+    }
+    timer_stop(&requester->timer);
+    if (UNLIKELY(requester->draining)) {
+        requester->draining = false;
+        if (qp->attr.en_sqd_async_notify)
+            qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+    }
+}
+
+static void note_progress(struct requester *requester)
+{
+    requester->retries = requester->rnr_retries = 0;
+}
+
+/* Acknowledges every PSN before `psn`. Returns false if that is behind us or has not been sent. */
+static bool acknowledge_before(struct requester *requester, uint32_t psn)
+{
+    uint32_t advance = psn_distance(requester->acked_psn, psn);
+    if (advance > psn_distance(requester->acked_psn, requester->next_psn))
+        return false;
+    if (advance > 0)
+        note_progress(requester);
+    requester->acked_psn = psn & PSN_MASK;
+    return true;
+}
+
+/* Finds the outstanding WQE that `psn` belongs to. */
+static bool find_position(const struct qp *qp, uint32_t psn, uint32_t *position)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    for (*position = queue->finished; *position != qp->requester.started; ++*position) {
+        const struct send_wqe *wqe = send_wqe_at(queue, *position);
+        if (psn_distance(wqe->first_psn, psn) < wqe->psn_count)
+            return true;
+    }
+    return false;
+}
+
+/* Goes back, to send everything from `psn` on again. */
+static void go_back(struct qp *qp, uint32_t position, uint32_t psn)
+{
+    const struct send_wqe *wqe = send_wqe_at(qp->driver.send_queue, position);
+    qp->route.link->ops->forget(&qp->route);
+    qp->requester.next = position;
+    qp->requester.offset = psn_distance(wqe->first_psn, psn) << mtu_shift(qp->attr.path_mtu);
+    qp->requester.copying = false;
+}
+
+static void fail_at(struct qp *qp, uint32_t position, enum ibv_wc_status status)
+{
+    struct send_wqe *wqe = send_wqe_at(qp->driver.send_queue, position);
+    if (wqe->status == IBV_WC_SUCCESS)
+        wqe->status = (uint8_t)status;
+}
+
+static void retry(struct qp *qp, uint32_t position, uint32_t psn)
+{
+    if (qp->requester.retries++ < qp->attr.retry_cnt)
+        go_back(qp, position, psn);
+    else
+        fail_at(qp, qp->driver.send_queue->finished, IBV_WC_RETRY_EXC_ERR);
+}
+
+static uint32_t next_response_psn(const struct qp *qp, const struct send_wqe *oldest)
+{
+    return psn_add(oldest->first_psn, qp->requester.response_offset >> mtu_shift(qp->attr.path_mtu));
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct qp *qp = CONTAINER_OF(timer, struct qp, requester.timer);
+    if (qp->requester.wait == WAITING_FOR_ANSWER) {
+        const struct send_wqe *oldest = oldest_wqe(qp);
+        retry(qp, qp->driver.send_queue->finished,
+              opcode_has_response(oldest->opcode) ? next_response_psn(qp, oldest)
+                                                  : qp->requester.acked_psn);
+        requester_retire(qp);
+    } else if (qp->requester.wait == WAITING_FOR_ROOM) {
+        qp->route.link->ops->give_up(&qp->route);
+    }
+    requester_run(qp);
+}
+
+void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanoseconds)
+{
+    qp->requester.wait = (uint8_t)wait;
+    qp_start_timer(qp, &qp->requester.timer, nanoseconds);
+}
+
+void requester_on_loss(struct qp *qp)
+{
+    if (has_outstanding(qp) && qp->attr.timeout != 0 && !timer_is_running(&qp->requester.timer))
+        requester_wait(qp, WAITING_FOR_ANSWER, (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout);
+}
+
+static void on_no_receive(struct qp *qp, uint32_t position, struct answer answer)
+{
+    if (qp->attr.rnr_retry != RETRY_FOR_EVER && qp->requester.rnr_retries++ >= qp->attr.rnr_retry) {
+        fail_at(qp, position, IBV_WC_RNR_RETRY_EXC_ERR);
+        return;
+    }
+    qp->requester.retries = 0;
+    go_back(qp, position, answer.psn);
+    requester_wait(qp, WAITING_FOR_RECEIVE, rnr_delay(answer.rnr_timer));
+}
+
+/* Returns false if the refusal names nothing that we could act on. */
+static bool on_refusal(struct qp *qp, struct answer answer)
+{
+    uint32_t position;
+    if (!find_position(qp, answer.psn, &position))
+        return false;
+    bool unacknowledged = acknowledge_before(&qp->requester, answer.psn);
+    switch (answer.kind) {
+    case ANSWER_RNR:
+        if (unacknowledged)
+            on_no_receive(qp, position, answer);
+        return unacknowledged;
+    case ANSWER_BAD_SEQUENCE:
+        requester_retire(qp);
+        if (unacknowledged && qp_can_send(qp))
+            retry(qp, position, answer.psn);
+        return unacknowledged;
+    case ANSWER_INVALID_REQUEST:
+        fail_at(qp, position, IBV_WC_REM_INV_REQ_ERR);
+        return true;
+    case ANSWER_ACCESS_ERROR:
+        fail_at(qp, position, IBV_WC_REM_ACCESS_ERR);
+        return true;
+    case ANSWER_OPERATION_ERROR:
+        fail_at(qp, position, IBV_WC_REM_OP_ERR);
+        return true;
+    default:
+        fail_at(qp, position, IBV_WC_BAD_RESP_ERR);
+        return true;
+    }
+}
+
+void requester_on_answer(struct qp *qp, struct answer answer)
+{
+    if (UNLIKELY(!qp_can_send(qp) || !qp_is_reliable(qp)))
+        return;
+    struct requester *requester = &qp->requester;
+    uint32_t acked_before = requester->acked_psn;
+    bool lost = false;
+    if (LIKELY(answer.kind == ANSWER_ACCEPTED)) {
+        acknowledge_before(requester, answer.psn + 1);
+    } else if (answer.kind == ANSWER_DUPLICATE) {
+        acknowledge_before(requester, answer.psn + 1);
+        lost = requester->acked_psn == acked_before;
+    } else {
+        lost = answer.kind == ANSWER_NONE || !on_refusal(qp, answer);
+    }
+    if (qp_can_send(qp))
+        requester_retire(qp);
+    if (UNLIKELY(lost) && qp_can_send(qp))
+        requester_on_loss(qp);
+    requester_run(qp);
+}
+
+static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
+                          const struct packet *packet)
+{
+    uint32_t left = wqe->length - qp->requester.response_offset;
+    if ((packet->opcode == PACKET_ATOMIC_RESPONSE) != opcode_is_atomic(wqe->opcode))
+        return false;
+    if (packet->flags & PACKET_LAST)
+        return packet->length == left;
+    return packet->length < left && packet->length % mtu_bytes(qp->attr.path_mtu) == 0;
+}
+
+static void store_response(struct qp *qp, struct send_wqe *wqe, const struct packet *packet,
+                           const void *payload)
+{
+    struct requester *requester = &qp->requester;
+    struct buffers buffers;
+    buffers.count = 0;
+    if (!response_fits(qp, wqe, packet)) {
+        wqe->status = IBV_WC_BAD_RESP_ERR;
+        return;
+    }
+    if (!requester_find_buffers(qp, wqe, requester->response_offset, packet->length, &buffers))
+        return;
+    dma_scatter(buffers.pieces, buffers.count, payload);
+    requester->response_offset += packet->length;
+    note_progress(requester);
+    if (packet->flags & PACKET_LAST) {
+        acknowledge_before(requester, wqe->first_psn + wqe->psn_count);
+        wqe->responded = true;
+        requester->responses_due--;
+        requester->response_offset = 0;
+    }
+}
+
+void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload)
+{
+    if (!qp_can_send(qp))
+        return;
+    /* A response also acknowledges the requests before its own. */
+    acknowledge_before(&qp->requester, packet->psn);
+    requester_retire(qp);
+    if (!qp_can_send(qp) || !has_outstanding(qp))
+        return;
+    struct send_wqe *wqe = oldest_wqe(qp);
+    if (!opcode_has_response(wqe->opcode) || packet->psn != next_response_psn(qp, wqe))
+        return;
+    store_response(qp, wqe, packet, payload);
+    requester_retire(qp);
+    requester_run(qp);
+}
+
+void requester_init(struct requester *requester)
+{
+    *requester = (struct requester){0};
+    timer_init(&requester->timer, on_timer);
+}
+
+void requester_start(struct qp *qp, enum ibv_qp_state from)
+{
+    struct requester *requester = &qp->requester;
+    if (from == IBV_QPS_SQE) {
+        requester->next = requester->started = qp->driver.send_queue->finished;
+        requester->offset = 0;
+        requester->acked_psn = requester->next_psn;
+    }
+    requester->draining = false;
+    requester_run(qp);
+}
+
+void requester_drain(struct qp *qp)
+{
+    qp->requester.draining = true;
+    requester_retire(qp);
+}
+
+void requester_stop(struct qp *qp)
+{
+    timer_stop(&qp->requester.timer);
+    qp->requester.draining = qp->requester.copying = false;
+    qp->route.link->ops->forget(&qp->route);
+}

@@ -1,0 +1,155 @@
+#include "core/responder.h"
+
+#include <errno.h>
+
+#include "base/dma.h"
+#include "core/qp.h"
+
+static struct reply *reply_at(struct responder *responder, uint32_t position)
+{
+    return &responder->replies[position % MAX_REPLIES];
+}
+
+static void abandon_with(struct qp *qp, struct answer answer)
+{
+    struct responder *responder = &qp->responder;
+    struct packet packet = qp_packet(qp, PACKET_ANSWER, answer.psn);
+    packet.answer = answer;
+    qp->route.link->ops->send_answer(&qp->route, &packet);
+    responder->sending = responder->send_until;
+    responder->sending_offset = 0;
+}
+
+void responder_abandon_replies(struct qp *qp)
+{
+    if (qp->responder.sending != qp->responder.send_until)
+        abandon_with(qp, (struct answer){.kind = ANSWER_NONE});
+}
+
+/* Returns 0, -EAGAIN, or another -errno if the replies are over. */
+static int send_next_fragment(struct qp *qp)
+{
+    struct responder *responder = &qp->responder;
+    struct reply *reply = reply_at(responder, responder->sending);
+    uint32_t offset = responder->sending_offset;
+    uint32_t length = min_u32(reply->length - offset, qp->route.link->max_payload);
+    bool last = offset + length == reply->length;
+    struct packet packet =
+        qp_packet(qp, reply->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
+                  psn_add(reply->psn, offset >> mtu_shift(qp->attr.path_mtu)));
+    packet.flags = (offset == 0 ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
+    packet.length = (uint16_t)length;
+
+    struct iovec piece = {&reply->address_or_value, length};
+    if (!reply->is_atomic) {
+        /* The region may have gone since the request was accepted. */
+        struct access access = {reply->key, qp->pd, IBV_ACCESS_REMOTE_READ,
+                                reply->address_or_value + offset, length};
+        enum answer_kind verdict = responder_admit(qp, access, &piece.iov_base);
+        if (verdict != ANSWER_ACCEPTED) {
+            abandon_with(qp, responder_refuse(qp, &packet, verdict));
+            return -EACCES;
+        }
+    }
+    int error = qp_send_packet(qp, &packet, &piece, length > 0);
+    if (!error) {
+        responder->sending_offset = last ? 0 : offset + length;
+        responder->sending += last;
+    } else if (error != -EAGAIN) {
+        responder_abandon_replies(qp);
+    }
+    return error;
+}
+
+void responder_send_replies(struct qp *qp)
+{
+    while (qp->responder.sending != qp->responder.send_until && send_next_fragment(qp) == 0)
+        continue;
+    qp->route.link->ops->flush(&qp->route);
+}
+
+/* Current adapters take a limit of 0 as 1. */
+static bool has_room_for_reply(const struct qp *qp)
+{
+    return qp->responder.accepted - qp->responder.sending < max_u32(qp->attr.max_dest_rd_atomic, 1);
+}
+
+static struct answer queue_reply(struct qp *qp, struct reply reply)
+{
+    struct responder *responder = &qp->responder;
+    *reply_at(responder, responder->accepted) = reply;
+    responder->send_until = ++responder->accepted;
+    responder_send_replies(qp);
+    return (struct answer){.kind = ANSWER_ACCEPTED};
+}
+
+static enum answer_kind admit(const struct qp *qp, const struct packet *packet, uint32_t right,
+                              uint32_t length, void **memory)
+{
+    if (!has_room_for_reply(qp) || length > MAX_MESSAGE_BYTES)
+        return ANSWER_INVALID_REQUEST;
+    return responder_admit(
+        qp, (struct access){packet->remote.key, qp->pd, right, packet->remote.address, length},
+        memory);
+}
+
+struct answer responder_on_read(struct qp *qp, const struct packet *packet)
+{
+    void *memory;
+    enum answer_kind verdict =
+        admit(qp, packet, IBV_ACCESS_REMOTE_READ, packet->remote.total, &memory);
+    if (verdict != ANSWER_ACCEPTED)
+        return responder_refuse(qp, packet, verdict);
+    return queue_reply(qp, (struct reply){.address_or_value = packet->remote.address,
+                                          .key = packet->remote.key,
+                                          .length = packet->remote.total,
+                                          .psn = packet->psn});
+}
+
+struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, const void *payload)
+{
+    struct atomic_operands operands;
+    void *memory = NULL;
+    enum answer_kind verdict = ANSWER_INVALID_REQUEST;
+    if (packet->length == sizeof operands && packet->remote.address % ATOMIC_BYTES == 0)
+        verdict = admit(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, ATOMIC_BYTES, &memory);
+    /* A zero-based region may start anywhere. */
+    if (verdict == ANSWER_ACCEPTED && (uintptr_t)memory % ATOMIC_BYTES != 0)
+        verdict = ANSWER_INVALID_REQUEST;
+    if (verdict != ANSWER_ACCEPTED)
+        return responder_refuse(qp, packet, verdict);
+
+    memcpy(&operands, payload, sizeof operands);
+    uint64_t before = operands.compare_add;
+    DMA_BEGIN();
+    if (packet->opcode == PACKET_FETCH_ADD)
+        before = atomic_fetch_add((_Atomic uint64_t *)memory, operands.compare_add);
+    else
+        atomic_compare_exchange_strong((_Atomic uint64_t *)memory, &before, operands.swap);
+    DMA_END();
+    return queue_reply(qp, (struct reply){.address_or_value = before,
+                                          .length = ATOMIC_BYTES,
+                                          .psn = packet->psn,
+                                          .is_atomic = true});
+}
+
+bool responder_replay(struct qp *qp, const struct packet *packet)
+{
+    struct responder *responder = &qp->responder;
+    for (uint32_t age = 1; age <= min_u32(MAX_REPLIES, responder->accepted); age++) {
+        uint32_t position = responder->accepted - age;
+        const struct reply *reply = reply_at(responder, position);
+        uint32_t psns_in = psn_distance(reply->psn, packet->psn);
+        if (psns_in >= psn_count(reply->length, qp->attr.path_mtu))
+            continue;
+        /* The requester repeats its requests in order; the first of them sets us back. */
+        if (position != responder->send_until || responder->sending == responder->send_until) {
+            responder->sending = position;
+            responder->sending_offset = psns_in << mtu_shift(qp->attr.path_mtu);
+        }
+        responder->send_until = position + 1;
+        responder_send_replies(qp);
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,167 @@
+#include "core/service.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "core/adapter.h"
+#include "fabric/connection.h"
+
+#define LEASE_PERIOD MILLISECOND
+/* One request is usually followed by another, and waking for each costs more than waiting. */
+#define SPIN_AFTER_WORK (50 * MICROSECOND)
+#define SPIN_BETWEEN_YIELDS (10 * MICROSECOND)
+#define RETRY_WHEN_LOCKED (20 * MICROSECOND)
+
+/* What the thread remembers about an engine. */
+struct supervision {
+    uint64_t due;
+    uint64_t spin_until;
+    uint64_t active_until; /* the application polled at most a lease period before this */
+    unsigned polls;
+};
+
+/* Works until there is nothing to do, for a little longer, and then rests the engine. */
+static bool serve(struct engine *engine, struct supervision *supervision, uint64_t now)
+{
+    uint32_t events_before = engine->events_raised;
+    bool spinning = engine_attendant(engine) == ATTENDED_BY_SERVICE && now < supervision->spin_until;
+    if (engine_attendant(engine) == ATTENDED_BY_APPLICATION)
+        engine->application_blocks = false;
+    if (!engine_work_freely(engine, !spinning) && (spinning || !engine_rest(engine)))
+        return spinning;
+
+    if (engine_attendant(engine) != ATTENDED_BY_SERVICE)
+        engine_attend(engine, ATTENDED_BY_SERVICE);
+    /* A thread that we have just woken needs the processor more. */
+    supervision->spin_until =
+        engine->events_raised == events_before ? clock_now() + SPIN_AFTER_WORK : 0;
+    return true;
+}
+
+/* Returns when to look at the engine again. */
+static uint64_t supervise(struct engine *engine, struct supervision *supervision, uint64_t now)
+{
+    unsigned polls = atomic_load_explicit(&engine->polls, memory_order_relaxed);
+    if (polls != supervision->polls) {
+        supervision->polls = polls;
+        supervision->active_until = now + LEASE_PERIOD;
+    }
+    bool application_active = now < supervision->active_until;
+    bool leased = engine_attendant(engine) == ATTENDED_BY_APPLICATION;
+    if (leased && application_active)
+        return supervision->active_until;
+    if (!lock_try(&engine->lock)) {
+        if (leased)
+            return now + LEASE_PERIOD;
+        return now < supervision->spin_until ? now : now + RETRY_WHEN_LOCKED;
+    }
+
+    /* Timers that are started meanwhile are seen below. */
+    engine->supervised = true;
+    uint64_t due = now;
+    if (!serve(engine, supervision, now)) {
+        engine->supervised = application_active;
+        due = application_active ? supervision->active_until : NEVER;
+        if (!list_is_empty(&engine->timers.running))
+            due = min_u64(due, engine->timers.earliest);
+    }
+    engine_unlock(engine);
+    return due;
+}
+
+enum wait_result { WAIT_TIMED_OUT, WAIT_WOKEN, WAIT_FAILED };
+
+static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
+{
+    struct pollfd fds[] = {
+        {.fd = adapter->service.kick_fd, .events = POLLIN},
+        {.fd = adapter->member.epoll, .events = POLLIN},
+    };
+    struct timespec span = clock_span(timeout);
+    if (ppoll(fds, ARRAY_LENGTH(fds), timeout == NEVER ? NULL : &span, NULL) <= 0)
+        return WAIT_TIMED_OUT;
+    if ((fds[0].revents | fds[1].revents) & POLLNVAL)
+        return WAIT_FAILED;
+    eventfd_t kicks;
+    if (fds[0].revents)
+        eventfd_read(fds[0].fd, &kicks);
+    if (fds[1].revents)
+        connections_dispatch(&adapter->member);
+    return WAIT_WOKEN;
+}
+
+static uint64_t supervise_all(struct adapter *adapter, struct supervision *supervisions, bool woken)
+{
+    uint64_t now = clock_now(), due = NEVER;
+    for (unsigned i = 0; i < SHARD_COUNT; i++) {
+        if (woken || supervisions[i].due <= now)
+            supervisions[i].due = supervise(&adapter->engines[i], &supervisions[i], now);
+        due = min_u64(due, supervisions[i].due);
+    }
+    return due;
+}
+
+static void *run_service(void *argument)
+{
+    struct adapter *adapter = argument;
+    struct supervision supervisions[SHARD_COUNT] = {0};
+    uint64_t last_wait = 0;
+    enum wait_result result = WAIT_WOKEN;
+
+    member_begin_life(&adapter->member);
+    while (result != WAIT_FAILED && !atomic_load(&adapter->service.stopping)) {
+        uint64_t due = supervise_all(adapter, supervisions, result == WAIT_WOKEN);
+        uint64_t now = clock_now();
+        result = WAIT_TIMED_OUT;
+        if (due <= now) {
+            if (now - last_wait < SPIN_BETWEEN_YIELDS)
+                continue;
+            sched_yield();
+        }
+        result = wait_for_news(adapter, due == NEVER ? NEVER : due - min_u64(due, now));
+        last_wait = clock_now();
+    }
+    if (result == WAIT_FAILED)
+        log_message("the program closed a descriptor of ours, so its devices have stopped working");
+    member_end_life(&adapter->member);
+    return NULL;
+}
+
+int service_start(struct adapter *adapter)
+{
+    struct service *service = &adapter->service;
+    service->kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (service->kick_fd < 0)
+        return -errno;
+
+    /* The thread inherits the mask, and must take none of the application's signals. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = -pthread_create(&service->thread, NULL, run_service, adapter);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        descriptor_close(&service->kick_fd);
+    else
+        pthread_setname_np(service->thread, "anyverbs");
+    return error;
+}
+
+void service_stop(struct service *service)
+{
+    atomic_store(&service->stopping, true);
+    service_kick(service);
+    pthread_join(service->thread, NULL);
+    descriptor_close(&service->kick_fd);
+}
+
+void service_kick(struct service *service)
+{
+    /* Not eventfd_write(): that is a cancellation point, and callers hold an engine's lock. */
+    syscall(SYS_write, service->kick_fd, &(eventfd_t){1}, sizeof(eventfd_t));
+}

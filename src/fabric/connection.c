@@ -1,0 +1,302 @@
+#include "fabric/connection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+
+enum { EVENTS_PER_DISPATCH = 64 };
+
+/* A watched descriptor. Two members that call each other at once have two sockets. A peer's pidfd
+ * is watched too, since a child that skipped the fork handlers keeps its sockets open. */
+struct connection {
+    struct list node;
+    int fd;
+    bool is_pidfd;
+    pid_t pid;
+    struct peer *peer; /* NULL until a caller has said who it is */
+};
+
+/* Takes over `fd` on success. */
+static struct connection *watch(struct member *self, int fd)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
+    if (!connection || epoll_ctl(self->epoll, EPOLL_CTL_ADD, fd, &event) != 0) {
+        free(connection);
+        return NULL;
+    }
+    connection->fd = fd;
+    list_append(&self->connections, &connection->node);
+    return connection;
+}
+
+/* A peer's first socket stays open for as long as the data path may still send on it. */
+static void close_unless_peers(struct connection *connection)
+{
+    if (!connection->peer || connection->peer->socket != connection->fd)
+        descriptor_close(&connection->fd);
+}
+
+static void unwatch(struct member *self, struct connection *connection)
+{
+    epoll_ctl(self->epoll, EPOLL_CTL_DEL, connection->fd, NULL);
+    if (!connection->is_pidfd)
+        shutdown(connection->fd, SHUT_RDWR);
+    close_unless_peers(connection);
+    list_remove(&connection->node);
+    free(connection);
+}
+
+static void drop_peer(struct member *self, struct peer *peer)
+{
+    LIST_FOR_EACH (node, &self->connections) {
+        struct connection *connection = CONTAINER_OF(node, struct connection, node);
+        if (connection->peer == peer)
+            unwatch(self, connection);
+    }
+    peer_remove(peer);
+}
+
+static void drop(struct member *self, struct connection *connection)
+{
+    if (connection->peer)
+        drop_peer(self, connection->peer);
+    else
+        unwatch(self, connection);
+}
+
+/* Takes over `socket`, and refuses another user before anything is sent. Returns 0 or -errno. */
+static int watch_socket(struct member *self, int socket, struct connection **connection)
+{
+    struct ucred other;
+    socklen_t size = sizeof other;
+    int error = -EACCES;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0 || other.uid != geteuid()) {
+        log_message("refused a process of another user: a fabric belongs to one user");
+    } else if ((*connection = watch(self, socket))) {
+        (*connection)->pid = other.pid;
+        return 0;
+    } else {
+        error = -ENOMEM;
+    }
+    descriptor_close(&socket);
+    return error;
+}
+
+static int greet(struct member *self, int socket, uint64_t to_incarnation)
+{
+    struct message hello = {
+        .kind = MESSAGE_HELLO,
+        .member = self->roster.member,
+        .incarnation = self->roster.incarnation,
+        .to_incarnation = to_incarnation,
+    };
+    return message_send(socket, hello, &self->for_peers);
+}
+
+static int call(struct member *self, uint32_t member)
+{
+    uint64_t incarnation = roster_incarnation(&self->roster, member);
+    int socket = roster_connect(&self->roster, member);
+    if (socket < 0)
+        return socket;
+    struct connection *connection;
+    int error = watch_socket(self, socket, &connection);
+    if (error)
+        return error;
+    error = greet(self, socket, incarnation);
+    if (!error && !(connection->peer = peer_create(self, member, incarnation, socket)))
+        error = -ENOMEM;
+    if (error)
+        unwatch(self, connection);
+    return error == -EPIPE || error == -ECONNRESET ? -EHOSTUNREACH : error;
+}
+
+int connection_reach(struct member *self, uint32_t member, struct peer **peer)
+{
+    mutex_lock(&self->mutex);
+    int error = self->peers[member] ? 0 : call(self, member);
+    if (!error) {
+        *peer = self->peers[member];
+        peer_hold(*peer);
+    }
+    mutex_unlock(&self->mutex);
+    return error;
+}
+
+int connection_offer_ring(struct peer *peer, unsigned from_shard, unsigned to_shard, int ring)
+{
+    struct message offer = {
+        .kind = MESSAGE_OFFER,
+        .from_shard = (uint8_t)from_shard,
+        .to_shard = (uint8_t)to_shard,
+    };
+    struct enclosures enclosures;
+    enclosures_init(&enclosures);
+    enclosures.fds[ENCLOSED_RING] = ring;
+    int error = message_send(peer->socket, offer, &enclosures);
+    return error == -EPIPE || error == -ECONNRESET ? -EHOSTUNREACH : error;
+}
+
+void connection_hang_up(struct peer *peer)
+{
+    shutdown(peer->socket, SHUT_RDWR);
+}
+
+static int identify_caller(struct member *self, struct connection *connection,
+                           const struct message *hello)
+{
+    if (hello->member < FIRST_MEMBER || hello->member > LAST_MEMBER)
+        return -EPROTO;
+    uint32_t member = (uint32_t)hello->member;
+    struct peer *known = self->peers[member];
+    if (known && known->incarnation > hello->incarnation)
+        return -EPIPE;
+    if (known && known->incarnation < hello->incarnation)
+        drop_peer(self, known);
+
+    connection->peer = self->peers[member];
+    if (!connection->peer)
+        connection->peer = peer_create(self, member, hello->incarnation, connection->fd);
+    if (!connection->peer)
+        return -ENOMEM;
+    return greet(self, connection->fd, hello->incarnation);
+}
+
+static int on_hello(struct member *self, struct connection *connection, const struct message *hello,
+                    struct enclosures *enclosures)
+{
+    /* It was meant for an earlier holder of our number. */
+    if (hello->to_incarnation != self->roster.incarnation)
+        return -EPIPE;
+    int error = connection->peer ? 0 : identify_caller(self, connection, hello);
+    if (error || peer_state(connection->peer) != PEER_GREETING)
+        return error;
+
+    int *pidfd = &enclosures->fds[ENCLOSED_PIDFD];
+    struct connection *death = *pidfd >= 0 ? watch(self, *pidfd) : NULL;
+    if (death) {
+        death->is_pidfd = true;
+        death->peer = connection->peer;
+        descriptor_take(pidfd);
+    }
+    return peer_accept_greeting(connection->peer, connection->pid, enclosures);
+}
+
+static int on_message(struct member *self, struct connection *connection,
+                      const struct message *message, struct enclosures *enclosures)
+{
+    if (message->kind == MESSAGE_HELLO)
+        return on_hello(self, connection, message, enclosures);
+    if (!connection->peer || peer_state(connection->peer) != PEER_READY)
+        return -EPROTO;
+    if (message->kind == MESSAGE_WAKE)
+        return 0;
+    if (message->kind != MESSAGE_OFFER || message->from_shard >= SHARD_COUNT ||
+        message->to_shard >= SHARD_COUNT)
+        return -EPROTO;
+    return self->ring_offered(self->ring_offered_context, connection->peer, message->from_shard,
+                              message->to_shard, enclosures->fds[ENCLOSED_RING]);
+}
+
+/* Returns 0, -EAGAIN when nothing waits, or why the connection is over. */
+static int read_message(struct member *self, struct connection *connection)
+{
+    struct message message;
+    struct enclosures enclosures;
+    int error = message_receive(connection->fd, &message, &enclosures);
+    if (!error)
+        error = on_message(self, connection, &message, &enclosures);
+    enclosures_close(&enclosures);
+
+    if (error == -EPROTONOSUPPORT)
+        log_message("refused a process that runs another release of anyverbs (its shared-memory "
+                    "format is %u, ours is %u); give each release its own --fabric",
+                    message.format, SHARED_FORMAT);
+    else if (error && error != -EAGAIN && error != -EPIPE && error != -ECONNRESET)
+        log_message("disconnected from a process of the fabric: %s", strerror(-error));
+    return error;
+}
+
+/* A ring that a peer offered just before its end may hold datagrams that it saw complete. */
+static void read_last_words(struct member *self, const struct peer *peer)
+{
+    LIST_FOR_EACH (node, &self->connections) {
+        struct connection *connection = CONTAINER_OF(node, struct connection, node);
+        if (connection->peer == peer && !connection->is_pidfd)
+            while (read_message(self, connection) == 0)
+                continue;
+    }
+}
+
+static void on_readable(struct member *self, struct connection *connection)
+{
+    int error = connection->is_pidfd ? -EPIPE : read_message(self, connection);
+    if (error == 0 || error == -EAGAIN)
+        return;
+    if (error == -EPIPE && connection->peer)
+        read_last_words(self, connection->peer);
+    drop(self, connection);
+}
+
+static void on_caller(struct member *self)
+{
+    int socket = accept4(self->roster.listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct connection *connection;
+    if (socket >= 0) {
+        watch_socket(self, socket, &connection);
+    } else if (errno == EMFILE || errno == ENFILE) {
+        /* Left waiting, the caller would hang and the listener would stay readable for ever. */
+        log_message("refused a process of the fabric: %s", strerror(errno));
+        descriptor_close(&self->spare_fd);
+        socket = accept4(self->roster.listener, NULL, NULL, SOCK_CLOEXEC);
+        descriptor_close(&socket);
+        self->spare_fd = fcntl(self->epoll, F_DUPFD_CLOEXEC, 0);
+    }
+}
+
+void connections_dispatch(struct member *self)
+{
+    mutex_lock(&self->mutex);
+    /* One at a time, since handling an event may free the connection of the next. */
+    struct epoll_event event;
+    for (int i = 0; i < EVENTS_PER_DISPATCH && epoll_wait(self->epoll, &event, 1, 0) == 1; i++) {
+        if (event.data.ptr)
+            on_readable(self, event.data.ptr);
+        else
+            on_caller(self);
+    }
+    mutex_unlock(&self->mutex);
+}
+
+int connections_open(struct member *self)
+{
+    struct epoll_event caller = {.events = EPOLLIN, .data.ptr = NULL};
+    if ((self->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->roster.listener, &caller) != 0 ||
+        (self->spare_fd = fcntl(self->epoll, F_DUPFD_CLOEXEC, 0)) < 0)
+        return -errno;
+    return 0;
+}
+
+void connections_close(struct member *self)
+{
+    while (!list_is_empty(&self->connections))
+        drop(self, CONTAINER_OF(self->connections.next, struct connection, node));
+}
+
+void connections_abandon(struct member *self)
+{
+    LIST_FOR_EACH (node, &self->connections)
+        close_unless_peers(CONTAINER_OF(node, struct connection, node));
+    LIST_FOR_EACH (node, &self->all_peers)
+        peer_close_descriptors(CONTAINER_OF(node, struct peer, node));
+    descriptor_close(&self->spare_fd);
+    descriptor_close(&self->epoll);
+}

@@ -1,0 +1,113 @@
+#include "fabric/member.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/shared_memory.h"
+#include "fabric/connection.h"
+#include "fabric/wake.h"
+
+static int publish(struct member *member, const struct settings *settings)
+{
+    member->published_fd = shared_memory_create("anyverbs-published", sizeof(struct published));
+    if (member->published_fd < 0)
+        return member->published_fd;
+    member->published = shared_memory_map(member->published_fd, 0, sizeof(struct published),
+                                          PROT_READ | PROT_WRITE);
+    if (!member->published)
+        return -errno;
+    member->published->format = SHARED_FORMAT;
+    member->published->copy_way = settings->copy;
+    arena_init(&member->arena, member->published_fd, sizeof(struct published));
+
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", member->published_fd);
+    int read_only = open(path, O_RDONLY | O_CLOEXEC);
+    member->for_peers.fds[ENCLOSED_PUBLISHED] = read_only;
+    return read_only < 0 ? -errno : 0;
+}
+
+static int make_doorbell(struct member *member)
+{
+    int fd = shared_memory_create("anyverbs-doorbell", sizeof(struct doorbell));
+    if (fd < 0)
+        return fd;
+    member->for_peers.fds[ENCLOSED_DOORBELL] = fd;
+    member->doorbell = shared_memory_map(fd, 0, sizeof(struct doorbell), PROT_READ | PROT_WRITE);
+    return member->doorbell ? 0 : -errno;
+}
+
+/* Peers do without any of these that a sandbox denies us. */
+static void open_process_handles(struct member *member, const struct settings *settings)
+{
+    int *fds = member->for_peers.fds;
+    fds[ENCLOSED_PIDFD] = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    fds[ENCLOSED_THREADS] = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (settings->copy <= COPY_DESCRIPTOR)
+        fds[ENCLOSED_MEMORY] = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+}
+
+int member_join(struct member *member, const struct settings *settings)
+{
+    *member = (struct member){.published_fd = -1, .epoll = -1, .spare_fd = -1};
+    mutex_init(&member->mutex);
+    list_init(&member->all_peers);
+    list_init(&member->connections);
+    enclosures_init(&member->for_peers);
+
+    int error = roster_join(&member->roster, settings->fabric);
+    if (error)
+        return error;
+    error = publish(member, settings);
+    if (!error)
+        error = make_doorbell(member);
+    if (!error)
+        error = connections_open(member);
+    if (error) {
+        log_message("cannot set up shared memory: %s", strerror(-error));
+        member_leave(member);
+        return error;
+    }
+    open_process_handles(member, settings);
+    return 0;
+}
+
+void member_leave(struct member *member)
+{
+    roster_leave(&member->roster);
+    connections_close(member);
+    arena_destroy(&member->arena);
+    shared_memory_unmap(member->doorbell, sizeof(struct doorbell));
+    shared_memory_unmap(member->published, sizeof(struct published));
+    member_abandon(member);
+}
+
+void member_abandon(struct member *member)
+{
+    roster_abandon(&member->roster);
+    connections_abandon(member);
+    enclosures_close(&member->for_peers);
+    descriptor_close(&member->published_fd);
+}
+
+void member_begin_life(struct member *member)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    /* Without robust mutexes it stays free, and peers then do not copy by process id. */
+    if (pthread_mutex_init(&member->published->life, &attributes) == 0)
+        pthread_mutex_lock(&member->published->life);
+    pthread_mutexattr_destroy(&attributes);
+}
+
+void member_end_life(struct member *member)
+{
+    pthread_mutex_unlock(&member->published->life);
+}

@@ -1,0 +1,48 @@
+/* This process as a member of the fabric. */
+#pragma once
+
+#include "base/list.h"
+#include "base/mutex.h"
+#include "fabric/arena.h"
+#include "fabric/message.h"
+#include "fabric/published.h"
+#include "fabric/roster.h"
+
+struct doorbell;
+struct peer;
+
+/* Runs on the service thread. Borrows `ring`, a descriptor. Returns 0, or -errno to disconnect. */
+typedef int ring_offered_fn(void *context, struct peer *peer, unsigned from_shard,
+                            unsigned to_shard, int ring);
+
+struct member {
+    struct roster roster;
+    struct published *published;
+    struct doorbell *doorbell;
+    struct arena arena;
+    int published_fd;
+    struct enclosures for_peers;
+
+    int epoll;          /* readable when connections_dispatch() has work */
+    int spare_fd;       /* given up to refuse a caller when descriptors have run out */
+    struct mutex mutex; /* guards the three below */
+    struct peer *peers[MEMBER_SLOTS];
+    struct list all_peers; /* also those that are gone but still referenced */
+    struct list connections;
+
+    ring_offered_fn *ring_offered;
+    void *ring_offered_context;
+};
+
+/* Returns 0, or -errno after saying why. */
+int member_join(struct member *member, const struct settings *settings);
+
+/* Nothing may hold a reference to a peer. */
+void member_leave(struct member *member);
+
+/* For a fork child: closes every descriptor, so that peers still notice the parent's end. */
+void member_abandon(struct member *member);
+
+/* The service thread calls these first and last. See `life` in struct published. */
+void member_begin_life(struct member *member);
+void member_end_life(struct member *member);

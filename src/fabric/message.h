@@ -1,0 +1,44 @@
+/* What members tell each other over their unix sockets. */
+#pragma once
+
+#include <stdint.h>
+
+enum message_kind {
+    MESSAGE_HELLO, /* first on each connection, in both directions */
+    MESSAGE_OFFER, /* a ring that the sender will fill */
+    MESSAGE_WAKE,  /* arriving is all that it does */
+};
+
+/* The descriptors that may travel with a message. */
+enum enclosure {
+    ENCLOSED_PUBLISHED,
+    ENCLOSED_DOORBELL,
+    ENCLOSED_PIDFD,
+    ENCLOSED_MEMORY,  /* /proc/self/mem */
+    ENCLOSED_THREADS, /* /proc/self/task */
+    ENCLOSED_RING,
+    ENCLOSURE_COUNT,
+};
+
+struct message {
+    uint32_t format; /* stays first in every release */
+    uint8_t kind;
+    uint8_t enclosed; /* a bit for each enclosure */
+    uint8_t from_shard, to_shard;
+    uint64_t member, incarnation; /* of the sender */
+    uint64_t to_incarnation;
+};
+
+struct enclosures {
+    int fds[ENCLOSURE_COUNT]; /* -1 where absent */
+};
+
+void enclosures_init(struct enclosures *enclosures);
+void enclosures_close(struct enclosures *enclosures);
+
+/* Never blocks. `enclosures` may be NULL. Returns 0 or -errno. */
+int message_send(int socket, struct message message, const struct enclosures *enclosures);
+
+/* Returns 0, -EAGAIN if nothing waits, -EPIPE at the end, -EPROTONOSUPPORT if the sender has
+ * another format, or another -errno. The caller closes `enclosures` in every case. */
+int message_receive(int socket, struct message *message, struct enclosures *enclosures);

@@ -1,0 +1,57 @@
+/* Another member of the fabric, or this one when it talks to itself. */
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/types.h>
+
+#include "fabric/member.h"
+
+enum peer_state { PEER_GREETING, PEER_READY, PEER_GONE };
+
+struct peer {
+    struct member *self;
+    uint32_t member;
+    uint64_t incarnation;
+    atomic_uint references;
+    _Atomic enum peer_state state;
+    struct list node;
+    int socket;
+
+    /* Fixed once the peer is ready. */
+    pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
+    int memory_fd, threads_fd;
+    const struct published *published;
+    struct doorbell *doorbell;
+};
+
+static inline enum peer_state peer_state(const struct peer *peer)
+{
+    /* Acquire [peer-state], pairs with peer_set_state(). */
+    return atomic_load_explicit(&peer->state, memory_order_acquire);
+}
+
+/* False from the moment that a ready peer exits or calls exec, after which its process id names
+ * another program. */
+static inline bool peer_owns_pid(const struct peer *peer)
+{
+    return __atomic_load_n(&peer->published->life.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK;
+}
+
+/* Whether none of the peer's threads can be inside a system call: all are stopped or dead. */
+bool peer_is_halted(const struct peer *peer);
+
+void peer_hold(struct peer *peer);
+void peer_release(struct peer *peer);
+
+/* The rest is for fabric/connection.c, which holds the member's mutex. */
+
+/* Takes over `socket` on success. The member's table holds the first reference. */
+struct peer *peer_create(struct member *self, uint32_t member, uint64_t incarnation, int socket);
+
+/* Maps and keeps what came with the peer's greeting. Returns 0 or -errno. */
+int peer_accept_greeting(struct peer *peer, pid_t pid, struct enclosures *enclosures);
+
+/* Marks the peer gone and takes it out of the table. */
+void peer_remove(struct peer *peer);
+
+void peer_close_descriptors(struct peer *peer);

@@ -1,0 +1,170 @@
+#include "fabric/roster.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "fabric/address.h"
+#include "fabric/directory.h"
+
+#define SOCKET_PREFIX "member-"
+
+/* The file holds one incarnation for each member. Entry 0, which is no member's, says who joined
+ * last, so that a number is used again as late as possible. */
+enum { LAST_JOINED = 0, MEMBER_COUNT = LAST_MEMBER - FIRST_MEMBER + 1 };
+
+static uint64_t read_entry(const struct roster *roster, uint32_t entry)
+{
+    uint64_t value;
+    ssize_t got = pread(roster->file, &value, sizeof value, (off_t)(entry * sizeof value));
+    return got == sizeof value ? value : 0;
+}
+
+static int write_entry(const struct roster *roster, uint32_t entry, uint64_t value)
+{
+    return pwrite(roster->file, &value, sizeof value, (off_t)(entry * sizeof value)) < 0 ? -errno
+                                                                                         : 0;
+}
+
+/* A process-owned lock, which unlike one on the open file is not shared with fork children. */
+static int set_lock(const struct roster *roster, uint32_t member, short type)
+{
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
+    if (fcntl(roster->file, F_SETLK, &lock) == 0)
+        return 0;
+    return errno == EACCES ? -EAGAIN : -errno;
+}
+
+/* A socket's path has room for 107 bytes, so it goes through the directory's descriptor. */
+static struct sockaddr_un socket_address(const struct roster *roster, uint32_t member)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    (void)snprintf(address.sun_path, sizeof address.sun_path,
+                   "/proc/thread-self/fd/%d/" SOCKET_PREFIX "%u", roster->directory, member);
+    return address;
+}
+
+static void remove_socket(const struct roster *roster, uint32_t member)
+{
+    unlink(socket_address(roster, member).sun_path);
+}
+
+static int open_socket(void)
+{
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return fd < 0 ? -errno : fd;
+}
+
+/* Members that were killed, or exited without closing their devices, leave their sockets. */
+static void remove_stale_sockets(const struct roster *roster)
+{
+    struct dirent **entries;
+    int count = scandirat(roster->directory, ".", &entries, NULL, NULL);
+    if (count < 0)
+        return;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (strncmp(name, SOCKET_PREFIX, strlen(SOCKET_PREFIX)) == 0) {
+            uint32_t member = (uint32_t)strtoul(name + strlen(SOCKET_PREFIX), NULL, 10);
+            if (member != roster->member && set_lock(roster, member, F_WRLCK) == 0) {
+                remove_socket(roster, member);
+                set_lock(roster, member, F_UNLCK);
+            }
+        }
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+static int claim_number(struct roster *roster)
+{
+    uint64_t last = read_entry(roster, LAST_JOINED);
+    for (uint32_t i = 0; i < MEMBER_COUNT; i++) {
+        uint32_t member = FIRST_MEMBER + (uint32_t)((last + i) % MEMBER_COUNT);
+        int error = set_lock(roster, member, F_WRLCK);
+        if (error == -EAGAIN)
+            continue;
+        if (error)
+            return error;
+        roster->member = member;
+        roster->incarnation = read_entry(roster, member) + 1;
+        error = write_entry(roster, member, roster->incarnation);
+        return error ? error : write_entry(roster, LAST_JOINED, member);
+    }
+    return -EUSERS;
+}
+
+static int start_listening(struct roster *roster)
+{
+    roster->listener = open_socket();
+    if (roster->listener < 0)
+        return roster->listener;
+    struct sockaddr_un address = socket_address(roster, roster->member);
+    remove_socket(roster, roster->member);
+    if (bind(roster->listener, (struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(roster->listener, MEMBER_SLOTS) != 0)
+        return -errno;
+    return 0;
+}
+
+int roster_join(struct roster *roster, const char *directory)
+{
+    *roster = (struct roster){.file = -1, .listener = -1};
+    roster->directory = fabric_directory_open(directory);
+    if (roster->directory < 0)
+        return roster->directory;
+
+    roster->file = openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int error = roster->file < 0 ? -errno : claim_number(roster);
+    if (!error)
+        error = start_listening(roster);
+    if (error) {
+        if (error == -EUSERS)
+            log_message("the fabric %s is full: it holds %d processes", directory, MEMBER_COUNT);
+        else
+            log_message("cannot join the fabric %s: %s", directory, strerror(-error));
+        roster_leave(roster);
+        return error;
+    }
+    remove_stale_sockets(roster);
+    return 0;
+}
+
+void roster_leave(struct roster *roster)
+{
+    if (roster->listener >= 0)
+        remove_socket(roster, roster->member);
+    roster_abandon(roster);
+}
+
+void roster_abandon(struct roster *roster)
+{
+    descriptor_close(&roster->listener);
+    descriptor_close(&roster->file);
+    descriptor_close(&roster->directory);
+}
+
+uint64_t roster_incarnation(const struct roster *roster, uint32_t member)
+{
+    return read_entry(roster, member);
+}
+
+int roster_connect(const struct roster *roster, uint32_t member)
+{
+    int fd = open_socket();
+    if (fd < 0)
+        return fd;
+    struct sockaddr_un address = socket_address(roster, member);
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        return fd;
+    int error = errno == ENOENT || errno == ECONNREFUSED ? -EHOSTUNREACH : -errno;
+    descriptor_close(&fd);
+    return error;
+}

@@ -1,0 +1,24 @@
+/* Who holds which member number. A member locks its byte of the file `members` and listens on the
+ * socket `member-N`; the kernel drops the lock however the process ends. */
+#pragma once
+
+#include <stdint.h>
+
+struct roster {
+    int directory, file, listener;
+    uint32_t member;
+    uint64_t incarnation; /* tells this holder of the number from earlier ones */
+};
+
+/* Returns 0, or -errno after saying why. */
+int roster_join(struct roster *roster, const char *directory);
+void roster_leave(struct roster *roster);
+
+/* Closes the descriptors without giving up the number: for a fork child, which never held it. */
+void roster_abandon(struct roster *roster);
+
+/* The incarnation of the latest holder of `member`. */
+uint64_t roster_incarnation(const struct roster *roster, uint32_t member);
+
+/* Returns a non-blocking socket, -EHOSTUNREACH if nobody holds `member`, or another -errno. */
+int roster_connect(const struct roster *roster, uint32_t member);

@@ -1,0 +1,54 @@
+/* How a member learns that there is work for it. tests/protocol/wake.pml models this.
+ *
+ * Each shard publishes a watch word. WATCH_POLLING says that a thread will look by itself. Any
+ * other value says whom to wake, and is new each time. A sleeper publishes the word, fences and
+ * looks again. A waker publishes its work, fences, reads the word and wakes once for each value.
+ * Wakers never write the word, so one that is stopped halfway cannot mislead another. */
+#pragma once
+
+#include "fabric/peer.h"
+
+enum watcher { WATCH_POLLING, WATCH_SERVICE, WATCH_WAITERS };
+enum { WATCHER_BITS = 2, WATCHER_MASK = (1 << WATCHER_BITS) - 1 };
+
+static inline uint32_t watch_word(enum watcher watcher, uint32_t epoch)
+{
+    return epoch << WATCHER_BITS | watcher;
+}
+
+/* The page of a member that its peers may write. Nothing in it is more than a hint. */
+struct doorbell {
+    struct shard_doorbell {
+        OWN_LINES _Atomic uint64_t rung_words;
+        _Atomic uint64_t rung_members[MEMBER_SLOTS / 64];
+    } shards[SHARD_COUNT];
+    OWN_LINES _Atomic uint32_t wakeups; /* the futex on which waiters sleep */
+};
+
+/* Tells a shard that a lane of `member`, which it may not be polling, has news. */
+void doorbell_ring(struct doorbell *doorbell, unsigned shard, uint32_t member);
+
+/* Waiters sleep for a set of bits: one for each shard, and above those, bits of their own. */
+static inline uint32_t doorbell_wakeups(const struct doorbell *doorbell)
+{
+    /* Acquire [wakeups], pairs with doorbell_wake(). */
+    return atomic_load_explicit(&doorbell->wakeups, memory_order_acquire);
+}
+
+/* Sleeps unless there has been a wake-up since `wakeups` was read. Like read(), it is a
+ * cancellation point and is restarted under SA_RESTART. Returns 0 or -EINTR. */
+int doorbell_sleep(struct doorbell *doorbell, uint32_t wakeups, uint32_t bits);
+void doorbell_wake(struct doorbell *doorbell, uint32_t bits);
+
+void wake_watcher(struct peer *peer, unsigned shard, uint32_t watch);
+
+/* Call after publishing work and fencing. `woken` remembers the last word that we answered. */
+static inline void wake_if_asleep(struct peer *peer, unsigned shard, uint32_t *woken)
+{
+    uint32_t watch =
+        atomic_load_explicit(&peer->published->shards[shard].watch, memory_order_relaxed);
+    if (UNLIKELY(watch != WATCH_POLLING && watch != *woken)) {
+        *woken = watch;
+        wake_watcher(peer, shard, watch);
+    }
+}

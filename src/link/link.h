@@ -1,0 +1,95 @@
+/* The interface between core and the links that move its packets. Links neither acknowledge nor
+ * retry: they carry packets one way and the responder's answers the other.
+ *
+ * Work is divided into shards. Every call here, in either direction, is made under the lock of the
+ * shard concerned, and only poll() calls the client. */
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include "base/list.h"
+#include "link/packet.h"
+
+struct link;
+
+/* A QP's way to one destination. */
+struct route {
+    struct link *link;
+    uint32_t source_qpn, dest_qpn;
+
+    /* The link's own. */
+    void *carrier;
+    struct list on_carrier, waiting;
+    uint32_t epoch;
+    uint32_t sent_up_to;
+};
+
+struct link_client {
+    /* `packet` is a private copy whose `length` bytes of payload exist; all else is unchecked. */
+    struct answer (*receive)(struct link_client *client, const struct packet *packet,
+                             const void *payload);
+    /* ANSWER_NONE also reports a peer's end. */
+    void (*answered)(struct route *route, struct answer answer);
+    /* A route whose send() gave -EAGAIN may try again. */
+    void (*writable)(struct route *route);
+};
+
+/* How far a poll should go. It also stops after a bounded amount of work. */
+struct poll_request {
+    const uint32_t *count; /* stop once the client has raised this to `goal`; both may wrap */
+    uint32_t goal;
+    bool thorough; /* rely on no hint: if this finds nothing, the caller may sleep */
+};
+
+/* A short cut that has been checked, and might still be taken: by a key, or by a QP. */
+struct revocation {
+    uint32_t key, qpn;
+};
+
+struct link_ops {
+    /* Prepares the route. An absent destination is no error here. Returns 0 or -errno. */
+    int (*connect)(struct route *route);
+    /* After this no callback names the route. Harmless on one that is not connected. */
+    void (*disconnect)(struct route *route);
+
+    /* Takes a packet and the `packet->length` bytes in `pieces`. Returns 0; -EAGAIN if there is no
+     * room; or another -errno if the packet is lost. */
+    int (*send)(struct route *route, const struct packet *packet, const struct iovec *pieces,
+                int count);
+    /* Ends a run of sends, which may be held back until then. */
+    void (*flush)(struct route *route);
+    /* Sends a PACKET_ANSWER, for which there is always room. */
+    void (*send_answer)(struct route *route, const struct packet *packet);
+    /* The answers to what has been sent so far are no longer wanted. */
+    void (*forget)(struct route *route);
+    /* The destination takes nothing: until it does, lose its unreliable packets without waiting. */
+    void (*give_up)(struct route *route);
+
+    /* A short cut: moves part of the WRITE or READ that `packet` describes, from `offset` on,
+     * without the responder. `packet->psn` is what the responder should be expecting. The caller
+     * leaves room for one more piece. Returns whether all was moved; if not, send it instead. */
+    bool (*copy)(struct route *route, const struct packet *packet, uint32_t offset,
+                 struct iovec *pieces, int count);
+    /* Returns once no peer can complete a short cut by what has just been withdrawn. */
+    void (*revoke)(struct link *link, unsigned shard, struct revocation revocation);
+
+    /* Returns whether it did any work, in which case there may be more. */
+    bool (*poll)(struct link *link, unsigned shard, const struct poll_request *request);
+
+    /* Needs no lock. Every route has been disconnected. */
+    void (*destroy)(struct link *link);
+};
+
+struct link {
+    const struct link_ops *ops;
+    struct link_client *client;
+    uint32_t max_payload; /* of a packet; a multiple of every MTU */
+};
+
+static inline void route_init(struct route *route, struct link *link, uint32_t source_qpn)
+{
+    *route = (struct route){.link = link, .source_qpn = source_qpn};
+    list_init(&route->on_carrier);
+    list_init(&route->waiting);
+}

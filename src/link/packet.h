@@ -1,0 +1,117 @@
+/* What requesters and responders say to each other, whatever link carries it. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+enum { PSN_MASK = 0xffffff, PSN_HALF = 1 << 23, GRH_BYTES = 40, ATOMIC_BYTES = 8 };
+
+static inline uint32_t psn_add(uint32_t psn, uint32_t count)
+{
+    return (psn + count) & PSN_MASK;
+}
+
+/* How many PSNs lie from `from` up to, but not including, `to`. */
+static inline uint32_t psn_distance(uint32_t from, uint32_t to)
+{
+    return (to - from) & PSN_MASK;
+}
+
+static inline uint32_t mtu_shift(unsigned mtu)
+{
+    return 7 + mtu;
+}
+
+static inline uint32_t mtu_bytes(unsigned mtu)
+{
+    return 1U << mtu_shift(mtu);
+}
+
+/* The PSNs that `length` bytes take: one for each packet that a wire would carry. */
+static inline uint32_t psn_count(uint32_t length, unsigned mtu)
+{
+    return length == 0 ? 1 : ((length - 1) >> mtu_shift(mtu)) + 1;
+}
+
+enum packet_opcode {
+    PACKET_SEND,
+    PACKET_WRITE,
+    PACKET_READ,
+    PACKET_COMPARE_SWAP, /* the payload of these two is struct atomic_operands */
+    PACKET_FETCH_ADD,
+    PACKET_SKIP, /* short cuts have used the PSNs from `psn` up to `remote.total` */
+    PACKET_READ_RESPONSE,
+    PACKET_ATOMIC_RESPONSE,
+    PACKET_ANSWER, /* an answer that travels by itself */
+};
+
+enum packet_flags {
+    PACKET_FIRST = 1 << 0,
+    PACKET_LAST = 1 << 1,
+    PACKET_IMMEDIATE = 1 << 2,
+    PACKET_SOLICITED = 1 << 3,
+    PACKET_GRH = 1 << 4, /* a datagram's payload starts with its GRH */
+};
+
+enum answer_kind {
+    ANSWER_ACCEPTED, /* carried out; for the requester, the link sets `psn` to the packet's last */
+    ANSWER_NONE,     /* dropped: on a wire, the requester would hear nothing */
+    ANSWER_LATER,    /* not taken: the link may offer it again, or drop it */
+    ANSWER_DUPLICATE, /* everything up to and including `psn` had been carried out already */
+    /* The rest acknowledge what is before `psn`, and refuse `psn`. */
+    ANSWER_RNR,
+    ANSWER_BAD_SEQUENCE,
+    ANSWER_INVALID_REQUEST,
+    ANSWER_ACCESS_ERROR,
+    ANSWER_OPERATION_ERROR,
+};
+
+struct answer {
+    uint8_t kind;
+    uint8_t rnr_timer;
+    uint32_t psn;
+};
+
+struct atomic_operands {
+    uint64_t compare_add, swap;
+};
+
+/* A fragment of a message. Every fragment but the last holds a whole number of MTUs, and `psn` is
+ * that of its first. */
+struct packet {
+    uint8_t opcode, flags;
+    uint8_t transport; /* enum ibv_qp_type */
+    uint8_t mtu;       /* enum ibv_mtu */
+    uint8_t dest_port;
+    uint16_t length; /* of the payload */
+    uint32_t dest_qpn, source_qpn;
+    uint32_t psn;
+    __be32 immediate;
+    union {
+        struct {
+            uint64_t address;
+            uint32_t key;
+            uint32_t total; /* length of the message */
+        } remote;
+        struct {
+            uint32_t qkey;
+            uint16_t slid;
+            uint8_t sl;
+        } datagram;
+        struct answer answer;
+    };
+};
+
+/* Whether the sender needs to hear what became of the packet. */
+static inline bool packet_expects_answer(const struct packet *packet)
+{
+    return packet->transport == IBV_QPT_RC && packet->opcode < PACKET_SKIP;
+}
+
+/* A READ request takes the PSNs of its responses. */
+static inline uint32_t packet_psn_count(const struct packet *packet)
+{
+    return psn_count(packet->opcode == PACKET_READ ? packet->remote.total : packet->length,
+                     packet->mtu);
+}

@@ -1,0 +1,199 @@
+/* WRITE and READ by one system call of the requester's, with no work by the target. */
+#include "link/shm/lane.h"
+
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/dma.h"
+#include "base/lock.h"
+
+static uint64_t make_ticket(uint32_t key, uint32_t qpn)
+{
+    return (uint64_t)key << 32 | qpn;
+}
+
+static uint32_t right_needed(const struct packet *packet)
+{
+    return packet->opcode == PACKET_WRITE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+}
+
+/* Whether the responder would accept the whole request now. If so, `address` is where it starts. */
+static bool target_admits(const struct published *target, const struct packet *packet,
+                          uint64_t *address)
+{
+    const struct published_qp *qp = &target->qps[qpn_local(packet->dest_qpn)];
+    /* Acquire [open], pairs with qp_publish(): the other fields are those of an open QP. */
+    if (!(atomic_load_explicit(&qp->open_access, memory_order_acquire) & right_needed(packet)) ||
+        qp->type != packet->transport || qp->dest_qpn != packet->source_qpn ||
+        qp->port != packet->dest_port || qp->mtu != packet->mtu ||
+        (qp->type == IBV_QPT_RC && qp->expected_psn != packet->psn))
+        return false;
+    struct access access = {
+        .key = packet->remote.key,
+        .pd = qp->pd,
+        .rights = right_needed(packet),
+        .iova = packet->remote.address,
+        .length = packet->remote.total,
+    };
+    return access_check(target, &access, address) == ACCESS_GRANTED;
+}
+
+/* A short cut must not overtake what the route has sent. */
+static bool route_is_drained(const struct lane *lane, const struct route *route)
+{
+    const struct producer *out = &lane->out;
+    uint32_t unreaped = route->sent_up_to - out->reaped;
+    return unreaped == 0 || unreaped > RING_SLOTS ||
+           (uint16_t)(receipt_taken(producer_read_receipt(out)) - out->reaped) >= unreaped;
+}
+
+static enum copy_way choose_way(const struct lane *lane, const struct packet *packet)
+{
+    const struct peer *peer = lane->peer;
+    uint32_t way = max_u32(lane->copy_way, peer->published->copy_way);
+    if (way == COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer))
+        return COPY_PROCESS_VM;
+    /* For a READ the permit would have to name our memory, which the peer must not choose. */
+    if (way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE)
+        return COPY_DESCRIPTOR;
+    return COPY_RING;
+}
+
+/* The kernel copies piece after piece, so the tail lands last if it is a piece of its own. */
+static int split_off_tail(struct iovec *pieces, int count, uint64_t end)
+{
+    struct iovec *last = &pieces[count - 1];
+    size_t tail = dma_tail_length(end, last->iov_len);
+    if (tail == last->iov_len)
+        return count;
+    last->iov_len -= tail;
+    pieces[count] = (struct iovec){(char *)last->iov_base + last->iov_len, tail};
+    return count + 1;
+}
+
+struct copy {
+    struct lane *lane;
+    const struct packet *packet;
+    enum copy_way way;
+    uint64_t start; /* of the whole request, in the target */
+    uint64_t address;
+    const struct iovec *pieces;
+    int count;
+    size_t length;
+};
+
+static bool still_admitted(const struct copy *copy)
+{
+    uint64_t start;
+    return target_admits(copy->lane->peer->published, copy->packet, &start) && start == copy->start;
+}
+
+/* Raw calls, because pwritev() is a cancellation point. */
+static long call_kernel(const struct copy *copy, const struct gate *gate)
+{
+    const struct peer *peer = copy->lane->peer;
+    if (copy->way == COPY_DESCRIPTOR)
+        return syscall(SYS_pwritev, peer->memory_fd, gate->permit, copy->count, copy->address, 0L);
+    long call =
+        copy->packet->opcode == PACKET_WRITE ? SYS_process_vm_writev : SYS_process_vm_readv;
+    return syscall(call, peer->pid, copy->pieces, (long)copy->count, gate->permit, 1L, 0L);
+}
+
+static bool copy_through_gate(const struct copy *copy)
+{
+    struct gate *gate = &copy->lane->out.ring->gate;
+    if (copy->way == COPY_DESCRIPTOR)
+        memcpy(gate->permit, copy->pieces, copy->count * sizeof(struct iovec));
+    else
+        gate->permit[0] = (struct iovec){address_to_pointer(copy->address), copy->length};
+    /* Release [permit], pairs with wait_at_gate(): it cancels this permit, not an older one. */
+    atomic_store_explicit(&gate->ticket,
+                          make_ticket(copy->packet->remote.key, copy->packet->dest_qpn),
+                          memory_order_release);
+    /* Fence [gate], pairs with kernel_copy_revoke(): it sees the ticket, or we see the change. */
+    atomic_thread_fence(memory_order_seq_cst);
+
+    long moved = still_admitted(copy) ? call_kernel(copy, gate) : 0;
+    if (moved < 0 && errno != EFAULT && errno != EIO && errno != ENOMEM)
+        copy->lane->copy_way = copy->way + 1;
+    /* Release [done], pairs with wait_at_gate(). */
+    atomic_store_explicit(&gate->ticket, 0, memory_order_release);
+    return moved == (long)copy->length;
+}
+
+static size_t total_length(const struct iovec *pieces, int count)
+{
+    size_t length = 0;
+    for (int i = 0; i < count; i++)
+        length += pieces[i].iov_len;
+    return length;
+}
+
+static bool copy_all(struct copy copy, const struct iovec *pieces, int count)
+{
+    int per_call = copy.way == COPY_DESCRIPTOR ? ARRAY_LENGTH(((struct gate *)0)->permit) : count;
+    for (int done = 0; done < count; done += copy.count) {
+        copy.pieces = pieces + done;
+        copy.count = (int)min_u32(per_call, count - done);
+        copy.length = total_length(copy.pieces, copy.count);
+        if (!copy_through_gate(&copy))
+            return false;
+        copy.address += copy.length;
+    }
+    return true;
+}
+
+bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offset,
+                 struct iovec *pieces, int count)
+{
+    struct lane *lane = route->carrier;
+    if (!lane || lane->peer_state != PEER_READY || peer_state(lane->peer) != PEER_READY ||
+        !atomic_load_explicit(&lane->out.ring->attached, memory_order_relaxed) ||
+        !route_is_drained(lane, route))
+        return false;
+
+    struct copy copy = {.lane = lane, .packet = packet, .way = choose_way(lane, packet)};
+    if (copy.way == COPY_RING || !target_admits(lane->peer->published, packet, &copy.start))
+        return false;
+    copy.address = copy.start + offset;
+    if (packet->opcode == PACKET_WRITE && (packet->flags & PACKET_LAST))
+        count = split_off_tail(pieces, count, copy.start + packet->remote.total);
+
+    int saved_errno = errno;
+    bool copied = copy_all(copy, pieces, count);
+    if (!copied && lane->copy_way > copy.way) {
+        copy.way = choose_way(lane, packet);
+        copied = copy.way != COPY_RING && copy_all(copy, pieces, count);
+    }
+    errno = saved_errno;
+    return copied;
+}
+
+/* A copy that has begun ends soon. One that has not is cancelled, so a stopped peer is safe. */
+static void wait_at_gate(const struct lane *lane, struct revocation revocation)
+{
+    struct gate *gate = &lane->in.ring->gate;
+    for (unsigned attempt = 0;; attempt++) {
+        /* Acquire [permit] and [done], pairs with copy_through_gate(). */
+        uint64_t ticket = atomic_load_explicit(&gate->ticket, memory_order_acquire);
+        if (ticket == 0 || (ticket >> 32 != revocation.key && (uint32_t)ticket != revocation.qpn))
+            return;
+        for (size_t i = 0; i < ARRAY_LENGTH(gate->permit); i++)
+            __atomic_store_n(&gate->permit[i].iov_len, 0, __ATOMIC_SEQ_CST);
+        if (attempt >= BACK_OFF_SPINS && peer_is_halted(lane->peer))
+            return;
+        back_off(attempt);
+    }
+}
+
+void kernel_copy_revoke(struct link *link, unsigned shard, struct revocation revocation)
+{
+    /* Fence [gate], pairs with copy_through_gate(). */
+    atomic_thread_fence(memory_order_seq_cst);
+    LIST_FOR_EACH (node, &shm_link_of(link)->shards[shard].lanes) {
+        const struct lane *lane = CONTAINER_OF(node, struct lane, on_shard);
+        if (lane->in.ring)
+            wait_at_gate(lane, revocation);
+    }
+}

@@ -1,0 +1,210 @@
+#include "link/shm/lane.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/shared_memory.h"
+#include "fabric/connection.h"
+
+/* A peer's ring on its way from the service thread to the shard that will empty it. */
+struct offer {
+    struct list node;
+    struct peer *peer;
+    unsigned peer_shard;
+    struct ring *ring;
+};
+
+static struct ring *map_ring(int fd)
+{
+    return shared_memory_map(fd, 0, sizeof(struct ring), PROT_READ | PROT_WRITE);
+}
+
+/* Takes over the reference to `peer`. An earlier holder of its number may still have a lane here,
+ * which closes when it has been drained. */
+static struct lane *find_or_create(struct shm_shard *shard, struct peer *peer, unsigned peer_shard)
+{
+    struct lane **entry = &shard->by_peer[peer->member][peer_shard];
+    if (*entry && (*entry)->peer == peer) {
+        peer_release(peer);
+        return *entry;
+    }
+    struct lane *lane = allocate_lines(sizeof *lane);
+    if (!lane) {
+        peer_release(peer);
+        return NULL;
+    }
+    lane->home = shard;
+    lane->peer = peer;
+    lane->peer_shard = peer_shard;
+    lane->peer_state = peer_state(peer) == PEER_READY ? PEER_READY : PEER_GREETING;
+    lane->copy_way = shard->link->member->published->copy_way;
+    list_init(&lane->on_hot);
+    list_init(&lane->routes);
+    list_init(&lane->out.waiting_routes);
+    list_init(&lane->out.waiting_answers);
+    list_append(&shard->lanes, &lane->on_shard);
+    if (!*entry || (*entry)->peer->incarnation <= peer->incarnation)
+        *entry = lane;
+    return lane;
+}
+
+static int open_outgoing_ring(struct lane *lane)
+{
+    int fd = shared_memory_create("anyverbs-ring", sizeof(struct ring));
+    if (fd < 0)
+        return fd;
+    struct ring *ring = map_ring(fd);
+    int error = ring ? connection_offer_ring(lane->peer, lane->home->index, lane->peer_shard, fd)
+                     : -errno;
+    descriptor_close(&fd);
+    if (error) {
+        shared_memory_unmap(ring, sizeof *ring);
+        return error;
+    }
+    lane->out.ring = ring;
+    lane_set_hot(lane, true);
+    return 0;
+}
+
+int lane_connect_route(struct route *route)
+{
+    struct shm_link *link = shm_link_of(route->link);
+    struct shm_shard *shard = &link->shards[qpn_shard(route->source_qpn)];
+    uint32_t member = qpn_member(route->dest_qpn);
+    unsigned peer_shard = qpn_shard(route->dest_qpn);
+
+    struct lane *lane = shard->by_peer[member][peer_shard];
+    if (!lane || peer_state(lane->peer) == PEER_GONE) {
+        struct peer *peer;
+        int error = connection_reach(link->member, member, &peer);
+        if (error)
+            return error;
+        lane = find_or_create(shard, peer, peer_shard);
+        if (!lane)
+            return -ENOMEM;
+    }
+    if (lane->broken)
+        return -EHOSTUNREACH;
+    int error = lane->out.ring ? 0 : open_outgoing_ring(lane);
+    if (error)
+        return error;
+    route->carrier = lane;
+    route->sent_up_to = lane->out.reaped;
+    list_append(&lane->routes, &route->on_carrier);
+    return 0;
+}
+
+void lane_disconnect_route(struct route *route)
+{
+    struct lane *lane = route->carrier;
+    if (!lane)
+        return;
+    for (uint32_t at = lane->out.reaped; at != lane->out.awaited; at++)
+        if (lane->out.sent[at % RING_SLOTS].route == route)
+            lane->out.sent[at % RING_SLOTS].route = NULL;
+    list_remove(&route->on_carrier);
+    list_remove(&route->waiting);
+    route->carrier = NULL;
+}
+
+int lane_queue_offer(void *context, struct peer *peer, unsigned from_shard, unsigned to_shard,
+                     int ring)
+{
+    struct shm_shard *shard = &((struct shm_link *)context)->shards[to_shard];
+    struct offer *offer = malloc(sizeof *offer);
+    if (!offer)
+        return -ENOMEM;
+    *offer = (struct offer){.peer = peer, .peer_shard = from_shard, .ring = map_ring(ring)};
+    if (!offer->ring) {
+        int error = -errno;
+        free(offer);
+        return error;
+    }
+    peer_hold(peer);
+    list_append(&shard->offers, &offer->node);
+    atomic_store_explicit(&shard->has_offers, true, memory_order_relaxed);
+    doorbell_ring(peer->self->doorbell, to_shard, peer->member);
+    return 0;
+}
+
+static void adopt(struct shm_shard *shard, const struct offer *offer)
+{
+    struct lane *lane = find_or_create(shard, offer->peer, offer->peer_shard);
+    if (lane && !lane->in.ring) {
+        lane->in.ring = offer->ring;
+        atomic_store_explicit(&offer->ring->attached, true, memory_order_relaxed);
+        lane_set_hot(lane, true);
+        return;
+    }
+    if (lane)
+        lane_break(lane, "it offered a second ring");
+    else
+        log_message("out of memory: cannot receive from a process of the fabric");
+    shared_memory_unmap(offer->ring, sizeof(struct ring));
+}
+
+void lane_adopt_offers(struct shm_shard *shard)
+{
+    struct list offers;
+    list_init(&offers);
+    mutex_lock(&shard->link->member->mutex);
+    list_splice(&offers, &shard->offers);
+    atomic_store_explicit(&shard->has_offers, false, memory_order_relaxed);
+    mutex_unlock(&shard->link->member->mutex);
+
+    LIST_FOR_EACH (node, &offers) {
+        struct offer *offer = CONTAINER_OF(node, struct offer, node);
+        adopt(shard, offer);
+        free(offer);
+    }
+}
+
+void lane_set_hot(struct lane *lane, bool hot)
+{
+    if (!hot)
+        list_remove(&lane->on_hot);
+    else if (!list_is_linked(&lane->on_hot))
+        list_append(&lane->home->hot, &lane->on_hot);
+    lane->used_lately = hot;
+    if (lane->in.ring)
+        atomic_store_explicit(&lane->in.ring->consumer_polls, hot, memory_order_relaxed);
+    if (lane->out.ring)
+        atomic_store_explicit(&lane->out.ring->producer_polls, hot, memory_order_relaxed);
+}
+
+void lane_break(struct lane *lane, const char *why)
+{
+    if (!lane->broken) {
+        log_message("disconnected from process %d: %s", (int)lane->peer->pid, why);
+        connection_hang_up(lane->peer);
+    }
+    lane->broken = true;
+}
+
+void lane_close(struct lane *lane)
+{
+    struct lane **entry = &lane->home->by_peer[lane->peer->member][lane->peer_shard];
+    if (*entry == lane)
+        *entry = NULL;
+    list_remove(&lane->on_hot);
+    list_remove(&lane->on_shard);
+
+    /* Callbacks may connect a route again, but no longer to this lane. */
+    const struct link_client *client = lane->home->link->link.client;
+    while (!list_is_empty(&lane->routes)) {
+        struct route *route = CONTAINER_OF(lane->routes.next, struct route, on_carrier);
+        bool was_waiting = list_is_linked(&route->waiting);
+        lane_disconnect_route(route);
+        client->answered(route, (struct answer){.kind = ANSWER_NONE});
+        if (was_waiting)
+            client->writable(route);
+    }
+    producer_drop_answers(lane);
+    shared_memory_unmap(lane->in.ring, sizeof(struct ring));
+    shared_memory_unmap(lane->out.ring, sizeof(struct ring));
+    peer_release(lane->peer);
+    free(lane);
+}

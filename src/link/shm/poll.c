@@ -1,0 +1,123 @@
+/* Which lanes a poll reads. It reads the hot ones, and the doorbell for the rest, so its cost does
+ * not grow with the number of quiet peers. A sweep now and then reads them all. */
+#include "link/shm/lane.h"
+
+enum { POLLS_PER_SWEEP = 8192 };
+
+static bool has_news(const struct lane *lane)
+{
+    const struct producer *out = &lane->out;
+    return consumer_has_packet(&lane->in) || peer_state(lane->peer) != lane->peer_state ||
+           (producer_needs_receipt(out) &&
+            receipt_taken(producer_read_receipt(out)) != (uint16_t)out->reaped);
+}
+
+static void heat_if_news(struct lane *lane)
+{
+    if (lane && !list_is_linked(&lane->on_hot) && has_news(lane))
+        lane_set_hot(lane, true);
+}
+
+static COLD void answer_doorbell(struct shm_shard *shard)
+{
+    struct shard_doorbell *bell = shard->doorbell;
+    /* Acquire [rung], pairs with doorbell_ring(). */
+    uint64_t words = atomic_exchange_explicit(&bell->rung_words, 0, memory_order_acquire);
+    FOR_EACH_BIT (word, words & ((1U << ARRAY_LENGTH(bell->rung_members)) - 1)) {
+        FOR_EACH_BIT (bit,
+                      atomic_exchange_explicit(&bell->rung_members[word], 0, memory_order_acquire))
+            for (unsigned peer_shard = 0; peer_shard < SHARD_COUNT; peer_shard++)
+                heat_if_news(shard->by_peer[word * 64 + bit][peer_shard]);
+    }
+}
+
+static void heat_all_with_news(struct shm_shard *shard)
+{
+    LIST_FOR_EACH (node, &shard->lanes)
+        heat_if_news(CONTAINER_OF(node, struct lane, on_shard));
+}
+
+static COLD void sweep(struct shm_shard *shard)
+{
+    LIST_FOR_EACH (node, &shard->hot) {
+        struct lane *lane = CONTAINER_OF(node, struct lane, on_hot);
+        if (!lane->used_lately)
+            lane_set_hot(lane, false);
+        lane->used_lately = false;
+    }
+    /* Fence [sleep], pairs with lane_announce(). */
+    atomic_thread_fence(memory_order_seq_cst);
+    heat_all_with_news(shard);
+}
+
+static bool poll_receipt(struct lane *lane, bool thorough)
+{
+    struct producer *out = &lane->out;
+    if (!producer_needs_receipt(out))
+        return false;
+    if (out->patience > 0 && !thorough) {
+        out->patience--;
+        return false;
+    }
+    return producer_reap(lane, producer_read_receipt(out));
+}
+
+/* A peer that has gone is treated so only when all that it left has been read. */
+static COLD bool follow_peer(struct lane *lane, enum peer_state state)
+{
+    if (state == PEER_READY) {
+        lane->peer_state = state;
+        producer_resume(lane);
+        return true;
+    }
+    if (!lane->broken && consumer_has_packet(&lane->in))
+        return false;
+    poll_receipt(lane, true);
+    lane_close(lane);
+    return true;
+}
+
+/* May close the lane. */
+static bool poll_lane(struct lane *lane, const struct poll_request *request)
+{
+    bool worked = false;
+    if (LIKELY(!lane->broken)) {
+        worked = consumer_has_packet(&lane->in) && consumer_drain(lane, request);
+        worked |= poll_receipt(lane, request->thorough);
+    }
+    if (worked)
+        lane->used_lately = true;
+    enum peer_state state = peer_state(lane->peer);
+    if (UNLIKELY(state != lane->peer_state))
+        worked |= follow_peer(lane, state);
+    return worked;
+}
+
+bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request *request)
+{
+    struct shm_shard *shard = &shm_link_of(link)->shards[shard_index];
+    if (UNLIKELY(atomic_load_explicit(&shard->has_offers, memory_order_relaxed)))
+        lane_adopt_offers(shard);
+    if (UNLIKELY(atomic_load_explicit(&shard->doorbell->rung_words, memory_order_relaxed)))
+        answer_doorbell(shard);
+    if (UNLIKELY(++shard->polls % POLLS_PER_SWEEP == 0))
+        sweep(shard);
+    else if (request->thorough)
+        heat_all_with_news(shard);
+
+    bool worked = false;
+    for (struct list *node = shard->hot.next; node != &shard->hot;) {
+        struct lane *lane = CONTAINER_OF(node, struct lane, on_hot);
+        node = node->next;
+        worked |= poll_lane(lane, request);
+        if (worked && poll_is_satisfied(request)) {
+            /* Start with the next lane next time, so that a busy peer starves no other. */
+            if (node != &shard->hot) {
+                list_remove(&shard->hot);
+                list_append(node, &shard->hot);
+            }
+            break;
+        }
+    }
+    return worked;
+}

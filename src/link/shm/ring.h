@@ -1,0 +1,84 @@
+/* The memory of one direction of a lane: one process fills it, another empties it.
+ *
+ * Each packet takes a slot; a payload that does not fit there goes to the bulk area, at a place
+ * that both sides work out from the lengths so far. Answers need no packets. The consumer's
+ * receipt says how many slots it has taken and how many of those it did not accept, and it writes
+ * its answer beside each of the latter. */
+#pragma once
+
+#include "fabric/published.h"
+#include "link/packet.h"
+
+enum {
+    RING_SLOTS = 512,
+    SLOT_BYTES = 2 * CACHE_LINE,
+    BULK_BYTES = 512 << 10,
+    /* Small enough that the consumer copies one out while the producer copies the next in. */
+    FRAGMENT_BYTES = 32 << 10,
+};
+
+struct slot {
+    alignas(SLOT_BYTES) _Atomic uint32_t stamp; /* the slot's position + 1, once it is filled */
+    uint32_t receipt;                           /* the producer's, for the opposite ring */
+    struct packet packet;
+    char payload[SLOT_BYTES - 2 * sizeof(uint32_t) - sizeof(struct packet)];
+};
+
+_Static_assert(sizeof(struct slot) == SLOT_BYTES, "a slot is two cache lines");
+_Static_assert(offsetof(struct slot, payload) + 16 <= CACHE_LINE, "16 bytes travel in one line");
+
+enum { SLOT_PAYLOAD_BYTES = sizeof((struct slot *)0)->payload };
+
+struct refusal {
+    uint32_t stamp;
+    struct answer answer;
+};
+
+/* Where the producer announces a kernel copy into or out of the consumer's memory. The system call
+ * reads `permit` from here, so the consumer can cancel a copy that a stopped producer has checked
+ * but not begun. */
+struct gate {
+    _Atomic uint64_t ticket; /* key:QP number while a copy is under way, else 0 */
+    struct iovec permit[2];
+};
+
+struct ring {
+    /* Written by the consumer. */
+    OWN_LINES _Atomic uint32_t receipt;
+    OWN_LINES _Atomic uint32_t consumer_polls; /* so the producer need not ring its doorbell */
+    _Atomic uint32_t attached;                 /* the consumer minds the gate */
+    OWN_LINES struct refusal refusals[RING_SLOTS];
+
+    /* Written by the producer. */
+    OWN_LINES _Atomic uint32_t producer_polls;
+    _Atomic uint32_t wants_room;
+    OWN_LINES struct gate gate;
+    struct slot slots[RING_SLOTS];
+    alignas(4096) char bulk[BULK_BYTES];
+};
+
+static inline uint32_t receipt_make(uint32_t taken, uint32_t refused)
+{
+    return refused << 16 | (uint16_t)taken;
+}
+
+static inline uint16_t receipt_taken(uint32_t receipt)
+{
+    return (uint16_t)receipt;
+}
+
+static inline uint16_t receipt_refused(uint32_t receipt)
+{
+    return (uint16_t)(receipt >> 16);
+}
+
+/* Places a payload at or after the free-running position `*end`, so that it does not wrap.
+ * Moves `*end` past it and returns its offset in the bulk area. */
+static inline uint32_t bulk_place(uint32_t *end, uint32_t length)
+{
+    uint32_t bytes = round_up(length, CACHE_LINE);
+    uint32_t before_wrap = BULK_BYTES - *end % BULK_BYTES;
+    uint32_t start = bytes <= before_wrap ? *end : *end + before_wrap;
+    *end = start + bytes;
+    return start % BULK_BYTES;
+}

@@ -1,0 +1,80 @@
+#include "link/shm/shm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "link/shm/lane.h"
+
+static int shm_connect(struct route *route)
+{
+    int error = lane_connect_route(route);
+    return error == -EHOSTUNREACH ? 0 : error;
+}
+
+static void shm_forget(struct route *route)
+{
+    route->epoch++;
+}
+
+static void shm_give_up(struct route *route)
+{
+    struct lane *lane = route->carrier;
+    if (lane)
+        lane->out.stalled = true;
+}
+
+static void shm_destroy(struct link *link)
+{
+    struct shm_link *shm = shm_link_of(link);
+    for (unsigned i = 0; i < SHARD_COUNT; i++) {
+        struct shm_shard *shard = &shm->shards[i];
+        lane_adopt_offers(shard);
+        LIST_FOR_EACH (node, &shard->lanes)
+            lane_close(CONTAINER_OF(node, struct lane, on_shard));
+    }
+    free(shm->shards[0].by_peer);
+    free(shm);
+}
+
+static const struct link_ops shm_ops = {
+    .connect = shm_connect,
+    .disconnect = lane_disconnect_route,
+    .send = producer_send,
+    .flush = producer_flush,
+    .send_answer = producer_send_answer,
+    .forget = shm_forget,
+    .give_up = shm_give_up,
+    .copy = kernel_copy,
+    .revoke = kernel_copy_revoke,
+    .poll = shm_poll,
+    .destroy = shm_destroy,
+};
+
+struct link *shm_link_create(struct member *member, struct link_client *client)
+{
+    struct shm_link *shm = allocate_lines(sizeof *shm);
+    struct lane *(*by_peer)[SHARD_COUNT] =
+        calloc((size_t)SHARD_COUNT * MEMBER_SLOTS, sizeof *by_peer);
+    if (!shm || !by_peer) {
+        free(shm);
+        free(by_peer);
+        return NULL;
+    }
+    *shm = (struct shm_link){
+        .link = {.ops = &shm_ops, .client = client, .max_payload = FRAGMENT_BYTES},
+        .member = member,
+    };
+    for (unsigned i = 0; i < SHARD_COUNT; i++) {
+        struct shm_shard *shard = &shm->shards[i];
+        shard->link = shm;
+        shard->index = i;
+        shard->doorbell = &member->doorbell->shards[i];
+        shard->by_peer = by_peer + (size_t)i * MEMBER_SLOTS;
+        list_init(&shard->hot);
+        list_init(&shard->lanes);
+        list_init(&shard->offers);
+    }
+    member->ring_offered = lane_queue_offer;
+    member->ring_offered_context = shm;
+    return &shm->link;
+}

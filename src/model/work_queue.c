@@ -1,0 +1,109 @@
+#include "model/work_queue.h"
+
+#include "base/dma.h"
+
+static struct work_queue make_layout(uint32_t depth, uint32_t max_sge, size_t entry_bytes)
+{
+    return (struct work_queue){
+        .depth = depth,
+        .mask = round_up_pow2(depth) - 1,
+        .stride = round_up((uint32_t)entry_bytes, alignof(struct send_wqe)),
+        .max_sge = max_sge,
+    };
+}
+
+struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t depth)
+{
+    uint32_t tail = cap->max_send_sge * (uint32_t)sizeof(struct ibv_sge);
+    struct work_queue layout = make_layout(
+        depth, cap->max_send_sge, sizeof(struct send_wqe) + max_u32(tail, cap->max_inline_data));
+    layout.max_inline = cap->max_inline_data;
+    return layout;
+}
+
+struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared)
+{
+    struct work_queue layout =
+        make_layout(depth, max_sge, sizeof(struct recv_wqe) + max_sge * sizeof(struct ibv_sge));
+    layout.shared = shared;
+    return layout;
+}
+
+size_t work_queue_bytes(const struct work_queue *layout)
+{
+    size_t per_slot = layout->stride + (layout->shared ? sizeof(uint32_t) : 0);
+    return sizeof *layout + ((size_t)layout->mask + 1) * per_slot;
+}
+
+struct work_queue *work_queue_init(void *memory, const struct work_queue *layout)
+{
+    struct work_queue *queue = memory;
+    *queue = *layout;
+    for (uint32_t slot = 0; queue->shared && slot <= queue->mask; slot++)
+        shared_queue_order(queue)[slot] = slot;
+    return queue;
+}
+
+static void copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
+{
+    /* Lists are short, and the compiler would otherwise call memcpy. */
+    for (uint32_t i = 0; i < count; i++) {
+        to[i] = from[i];
+        __asm__("" : "+r"(i));
+    }
+}
+
+static void copy_inline_data(char *to, const struct ibv_sge *from, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (from[i].length > 0)
+            dma_copy(to, address_to_pointer(from[i].addr), from[i].length);
+        to += from[i].length;
+    }
+}
+
+static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
+                             enum ibv_qp_type type)
+{
+    if (type == IBV_QPT_UD) {
+        wqe->datagram.path = CONTAINER_OF(wr->wr.ud.ah, struct model_ah, ibv)->path;
+        wqe->datagram.qpn = wr->wr.ud.remote_qpn & QPN_MASK;
+        wqe->datagram.qkey = wr->wr.ud.remote_qkey;
+    } else if (opcode_is_atomic(wr->opcode)) {
+        wqe->remote.address = wr->wr.atomic.remote_addr;
+        wqe->remote.key = wr->wr.atomic.rkey;
+        wqe->remote.compare_add = wr->wr.atomic.compare_add;
+        wqe->remote.swap = wr->wr.atomic.swap;
+    } else {
+        wqe->remote.address = wr->wr.rdma.remote_addr;
+        wqe->remote.key = wr->wr.rdma.rkey;
+    }
+}
+
+void send_queue_append(struct work_queue *queue, const struct ibv_send_wr *wr, uint64_t cookie,
+                       unsigned flags, enum ibv_qp_type type)
+{
+    struct send_wqe *wqe = send_wqe_at(queue, queue->posted++);
+    wqe->cookie = cookie;
+    wqe->opcode = (uint8_t)wr->opcode;
+    wqe->flags = (uint8_t)flags;
+    wqe->sge_count = (uint32_t)wr->num_sge;
+    wqe->length = (uint32_t)min_u64(sge_list_length(wr->sg_list, wqe->sge_count), UINT32_MAX);
+    wqe->immediate = wr->imm_data;
+    wqe->status = IBV_WC_SUCCESS;
+    wqe->fault = 0;
+    wqe->responded = false;
+    copy_destination(wqe, wr, type);
+    if (flags & IBV_SEND_INLINE)
+        copy_inline_data((char *)wqe->sges, wr->sg_list, wqe->sge_count);
+    else
+        copy_sges(wqe->sges, wr->sg_list, wqe->sge_count);
+}
+
+void recv_queue_append(struct work_queue *queue, const struct ibv_recv_wr *wr, uint64_t cookie)
+{
+    struct recv_wqe *wqe = recv_wqe_at(queue, recv_queue_index(queue, queue->posted++));
+    wqe->cookie = cookie;
+    wqe->sge_count = (uint32_t)wr->num_sge;
+    copy_sges(wqe->sges, wr->sg_list, wqe->sge_count);
+}

@@ -1,0 +1,129 @@
+/* Send and receive queues. A model's driver half fills them, and core, as the device, runs them.
+ * They lie in published memory, so they hold no pointers. */
+#pragma once
+
+#include <stdalign.h>
+
+#include "base/util.h"
+#include "fabric/address.h"
+
+/* Positions run freely, and retired <= finished <= posted. */
+struct work_queue {
+    uint32_t posted;   /* the driver's */
+    uint32_t retired;  /* the driver's: the slots before it may be posted to again */
+    uint32_t finished; /* the device's; in a shared receive queue, how many it has taken */
+    uint32_t depth;    /* how many may be posted and not retired */
+    uint32_t mask;     /* the number of slots, a power of two, less 1 */
+    uint32_t stride;
+    uint32_t max_sge, max_inline;
+    /* A shared receive queue frees slots in any order, so a table of their order follows them. */
+    bool shared;
+    alignas(CACHE_LINE) char entries[];
+};
+
+struct send_wqe {
+    uint64_t cookie; /* comes back in the completion: the wr_id, unless the model keeps those */
+    uint8_t opcode;  /* enum ibv_wr_opcode */
+    uint8_t flags;   /* enum ibv_send_flags */
+    uint8_t status;  /* the device's, like the fields down to `psn_count` */
+    uint8_t fault;
+    bool responded;
+    uint32_t first_psn, psn_count;
+    uint32_t sge_count;
+    uint32_t length; /* saturates */
+    __be32 immediate;
+    union {
+        struct {
+            uint64_t address;
+            uint32_t key;
+            uint64_t compare_add, swap;
+        } remote;
+        struct {
+            struct path path;
+            uint32_t qpn, qkey;
+        } datagram;
+    };
+    struct ibv_sge sges[]; /* or, with IBV_SEND_INLINE, the data */
+};
+
+struct recv_wqe {
+    uint64_t cookie;
+    uint32_t sge_count;
+    struct ibv_sge sges[];
+};
+
+/* An address handle, which drivers copy into UD sends. */
+struct model_ah {
+    struct ibv_ah ibv;
+    struct path path;
+};
+
+/* Describe an empty queue. Allocate work_queue_bytes(), zeroed, and then work_queue_init() it. */
+struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t depth);
+struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared);
+size_t work_queue_bytes(const struct work_queue *layout);
+struct work_queue *work_queue_init(void *memory, const struct work_queue *layout);
+
+static inline bool work_queue_is_full(const struct work_queue *queue)
+{
+    return queue->posted - queue->retired >= queue->depth;
+}
+
+/* `index` is a position or a slot. */
+static inline struct send_wqe *send_wqe_at(struct work_queue *queue, uint32_t index)
+{
+    return (struct send_wqe *)(queue->entries + (size_t)(index & queue->mask) * queue->stride);
+}
+
+static inline struct recv_wqe *recv_wqe_at(struct work_queue *queue, uint32_t index)
+{
+    return (struct recv_wqe *)send_wqe_at(queue, index);
+}
+
+static inline uint32_t *shared_queue_order(struct work_queue *queue)
+{
+    return (uint32_t *)(queue->entries + ((size_t)queue->mask + 1) * queue->stride);
+}
+
+/* What names the receive at `position`: its slot in a shared queue, otherwise the position. */
+static inline uint32_t recv_queue_index(struct work_queue *queue, uint32_t position)
+{
+    return queue->shared ? shared_queue_order(queue)[position & queue->mask] : position;
+}
+
+/* Frees one receive: in a QP's own queue, always the oldest. */
+static inline void recv_queue_retire(struct work_queue *queue, uint32_t index)
+{
+    if (queue->shared)
+        shared_queue_order(queue)[queue->retired & queue->mask] = index;
+    queue->retired++;
+}
+
+static inline uint64_t sge_list_length(const struct ibv_sge *sges, uint32_t count)
+{
+    uint64_t length = 0;
+    for (uint32_t i = 0; i < count; i++)
+        length += sges[i].length;
+    return length;
+}
+
+/* These append a request that the driver has checked. `flags` replaces its send_flags. */
+void send_queue_append(struct work_queue *queue, const struct ibv_send_wr *wr, uint64_t cookie,
+                       unsigned flags, enum ibv_qp_type type);
+void recv_queue_append(struct work_queue *queue, const struct ibv_recv_wr *wr, uint64_t cookie);
+
+static inline bool opcode_is_atomic(unsigned opcode)
+{
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* Whether the request brings data back. */
+static inline bool opcode_has_response(unsigned opcode)
+{
+    return opcode == IBV_WR_RDMA_READ || opcode_is_atomic(opcode);
+}
+
+static inline bool opcode_has_immediate(unsigned opcode)
+{
+    return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
