@@ -72,8 +72,8 @@ static void spin(const struct wait *wait)
                 engine_take_lease(engine);
             engine_count_poll(engine);
             engine->application_blocks = true;
-            struct poll_request until_an_event = {&engine->events_raised,
-                                                  engine->events_raised + 1, false};
+            struct poll_request until_an_event = {&engine->events_raised, engine->events_raised + 1,
+                                                  false};
             if (engine_work(engine, &until_an_event))
                 give_up = clock_now() + SPIN_BEFORE_SLEEP;
             engine_unlock(engine);
@@ -114,7 +114,8 @@ static int sleep_once(struct wait *wait)
         engine_unlock(engine);
     }
     wait->asleep = !found_work && event_queue_fall_asleep(&channel->events);
-    int error = wait->asleep ? doorbell_sleep(doorbell, wakeups, wait->shards | channel->wake_bit) : 0;
+    int error =
+        wait->asleep ? doorbell_sleep(doorbell, wakeups, wait->shards | channel->wake_bit) : 0;
     stop_sleeping(wait);
     return error;
 }

@@ -95,8 +95,8 @@ bool object_fits(const struct context *context, enum object_kind kind)
 {
     const struct ibv_device_attr *device = &context->device->model->profile.device;
     const int limits[OBJECT_KIND_COUNT] = {
-        [OBJECT_PD] = device->max_pd, [OBJECT_MR] = device->max_mr,   [OBJECT_AH] = device->max_ah,
-        [OBJECT_CHANNEL] = INT_MAX,   [OBJECT_CQ] = device->max_cq,   [OBJECT_SRQ] = device->max_srq,
+        [OBJECT_PD] = device->max_pd, [OBJECT_MR] = device->max_mr, [OBJECT_AH] = device->max_ah,
+        [OBJECT_CHANNEL] = INT_MAX,   [OBJECT_CQ] = device->max_cq, [OBJECT_SRQ] = device->max_srq,
         [OBJECT_QP] = device->max_qp,
     };
     return object_counts[kind] < limits[kind];

@@ -19,8 +19,8 @@ struct cq {
 
     alignas(CACHE_LINE) struct home home;
     const struct model *model;
-    uint32_t backlog;  /* an estimate of the entries not yet polled */
-    bool polled_empty; /* and nothing has come since */
+    uint32_t backlog;       /* an estimate of the entries not yet polled */
+    bool polled_empty;      /* and nothing has come since */
     struct model_cq driver; /* the model's own structure goes on from here */
 };
 

@@ -33,8 +33,10 @@ static void describe_devices(void)
         ibv->transport_type = model->profile.transport;
         snprintf(ibv->name, sizeof ibv->name, "anyverbs%u", index);
         snprintf(ibv->dev_name, sizeof ibv->dev_name, "uverbs%u", index);
-        snprintf(ibv->dev_path, sizeof ibv->dev_path, "/sys/class/infiniband_verbs/uverbs%u", index);
-        snprintf(ibv->ibdev_path, sizeof ibv->ibdev_path, "/sys/class/infiniband/anyverbs%u", index);
+        snprintf(ibv->dev_path, sizeof ibv->dev_path, "/sys/class/infiniband_verbs/uverbs%u",
+                 index);
+        snprintf(ibv->ibdev_path, sizeof ibv->ibdev_path, "/sys/class/infiniband/anyverbs%u",
+                 index);
     }
     device_count = (int)settings->devices;
 }

@@ -8,7 +8,8 @@
 
 struct model;
 
-enum { MAX_MESSAGE_BYTES = 1 << 30, PORT_MTU = IBV_MTU_4096, PORT_GBPS = 100 };
+enum { MAX_MESSAGE_BYTES = 1 << 30, PORT_GBPS = 100 };
+#define PORT_MTU IBV_MTU_4096
 
 struct device {
     struct ibv_device ibv;

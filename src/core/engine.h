@@ -27,11 +27,11 @@ struct engine {
     struct link *link;
     uint32_t shards; /* a bit each; none once it has merged into another */
     _Atomic enum attendant attendant;
-    atomic_uint polls;        /* by the application; this moving renews its lease */
-    uint32_t polls_to_lease;  /* a few polls do not make a program that keeps polling */
-    uint32_t events_raised;   /* on completion channels */
-    bool supervised;          /* the service thread will look again without being kicked */
-    bool application_blocks;  /* it waits inside ibv_get_cq_event, so arming need not rest us */
+    atomic_uint polls;       /* by the application; this moving renews its lease */
+    uint32_t polls_to_lease; /* a few polls do not make a program that keeps polling */
+    uint32_t events_raised;  /* on completion channels */
+    bool supervised;         /* the service thread will look again without being kicked */
+    bool application_blocks; /* it waits inside ibv_get_cq_event, so arming need not rest us */
     struct timer_set timers;
     OWN_LINES _Atomic pthread_t leaseholder; /* 0 if there is none */
 };

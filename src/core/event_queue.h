@@ -71,7 +71,8 @@ struct acknowledgements {
     uint32_t *count;
 };
 
-#define ACKNOWLEDGEMENTS(ibv, field) ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field})
+#define ACKNOWLEDGEMENTS(ibv, field)                                                               \
+    ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field})
 
 void events_acknowledge(struct acknowledgements acknowledgements, unsigned count);
 

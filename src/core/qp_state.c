@@ -105,7 +105,10 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, uns
 
 static void store_values(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned mask)
 {
-#define FIELD(bit, name) {bit, offsetof(struct ibv_qp_attr, name), sizeof(to->name)}
+#define FIELD(bit, name)                                                                           \
+    {                                                                                              \
+        bit, offsetof(struct ibv_qp_attr, name), sizeof(to->name)                                  \
+    }
     static const struct {
         unsigned bit, offset, size;
     } fields[] = {
@@ -216,7 +219,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
     attr->rq_psn = qp->published->expected_psn;
     attr->sq_draining = qp->requester.draining;
     if (qp->driver.type == IBV_QPT_UD)
-        attr->path_mtu = (enum ibv_mtu)PORT_MTU;
+        attr->path_mtu = PORT_MTU;
     engine_unlock(engine);
 
     *init_attr = (struct ibv_qp_init_attr){

@@ -125,7 +125,8 @@ static void retry(struct qp *qp, uint32_t position, uint32_t psn)
 
 static uint32_t next_response_psn(const struct qp *qp, const struct send_wqe *oldest)
 {
-    return psn_add(oldest->first_psn, qp->requester.response_offset >> mtu_shift(qp->attr.path_mtu));
+    return psn_add(oldest->first_psn,
+                   qp->requester.response_offset >> mtu_shift(qp->attr.path_mtu));
 }
 
 static void on_timer(struct timer *timer)

@@ -208,7 +208,8 @@ static bool is_well_formed(const struct qp *qp, const struct packet *packet)
     if (UNLIKELY(packet->mtu != qp->attr.path_mtu))
         return packet->mtu >= IBV_MTU_256 && packet->mtu <= IBV_MTU_4096 &&
                (packet->flags & whole) == whole && packet_psn_count(packet) == 1 &&
-               (has_response ? packet->remote.total : packet->length) <= mtu_bytes(qp->attr.path_mtu);
+               (has_response ? packet->remote.total : packet->length) <=
+                   mtu_bytes(qp->attr.path_mtu);
     return (packet->flags & PACKET_LAST) ||
            (packet->length > 0 && packet->length % mtu_bytes(packet->mtu) == 0);
 }
@@ -284,8 +285,8 @@ void responder_stop(struct qp *qp)
 {
     /* The model flushes a QP's own receives, but only we know which one it had from an SRQ. */
     if (qp->srq && qp->responder.has_receive)
-        complete_receive(qp,
-                         &(struct completion){.status = IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV});
+        complete_receive(
+            qp, &(struct completion){.status = IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV});
     qp->responder.has_receive = false;
 }
 

@@ -10,7 +10,8 @@ struct qp;
 
 enum { MAX_REPLIES = 16 };
 
-/* A READ or atomic that has been accepted. It is kept after it is answered, to answer a duplicate. */
+/* A READ or atomic that has been accepted. It is kept after it is answered, to answer a duplicate.
+ */
 struct reply {
     uint64_t address_or_value;
     uint32_t key, length;

@@ -29,7 +29,8 @@ struct supervision {
 static bool serve(struct engine *engine, struct supervision *supervision, uint64_t now)
 {
     uint32_t events_before = engine->events_raised;
-    bool spinning = engine_attendant(engine) == ATTENDED_BY_SERVICE && now < supervision->spin_until;
+    bool spinning =
+        engine_attendant(engine) == ATTENDED_BY_SERVICE && now < supervision->spin_until;
     if (engine_attendant(engine) == ATTENDED_BY_APPLICATION)
         engine->application_blocks = false;
     if (!engine_work_freely(engine, !spinning) && (spinning || !engine_rest(engine)))

@@ -55,9 +55,9 @@ enum packet_flags {
 };
 
 enum answer_kind {
-    ANSWER_ACCEPTED, /* carried out; for the requester, the link sets `psn` to the packet's last */
-    ANSWER_NONE,     /* dropped: on a wire, the requester would hear nothing */
-    ANSWER_LATER,    /* not taken: the link may offer it again, or drop it */
+    ANSWER_ACCEPTED,  /* carried out; for the requester, the link sets `psn` to the packet's last */
+    ANSWER_NONE,      /* dropped: on a wire, the requester would hear nothing */
+    ANSWER_LATER,     /* not taken: the link may offer it again, or drop it */
     ANSWER_DUPLICATE, /* everything up to and including `psn` had been carried out already */
     /* The rest acknowledge what is before `psn`, and refuse `psn`. */
     ANSWER_RNR,

@@ -1,8 +1,8 @@
 /* Asking about devices and ports. */
+#include "core/device.h"
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/operations.h"
 #include "abi/verbs/undeclared.h"
-#include "core/device.h"
 
 #undef ibv_query_port
 

@@ -95,8 +95,7 @@ static long call_kernel(const struct copy *copy, const struct gate *gate)
     const struct peer *peer = copy->lane->peer;
     if (copy->way == COPY_DESCRIPTOR)
         return syscall(SYS_pwritev, peer->memory_fd, gate->permit, copy->count, copy->address, 0L);
-    long call =
-        copy->packet->opcode == PACKET_WRITE ? SYS_process_vm_writev : SYS_process_vm_readv;
+    long call = copy->packet->opcode == PACKET_WRITE ? SYS_process_vm_writev : SYS_process_vm_readv;
     return syscall(call, peer->pid, copy->pieces, (long)copy->count, gate->permit, 1L, 0L);
 }
 
@@ -132,7 +131,7 @@ static size_t total_length(const struct iovec *pieces, int count)
 
 static bool copy_all(struct copy copy, const struct iovec *pieces, int count)
 {
-    int per_call = copy.way == COPY_DESCRIPTOR ? ARRAY_LENGTH(((struct gate *)0)->permit) : count;
+    int per_call = copy.way == COPY_DESCRIPTOR ? PERMIT_PIECES : count;
     for (int done = 0; done < count; done += copy.count) {
         copy.pieces = pieces + done;
         copy.count = (int)min_u32(per_call, count - done);

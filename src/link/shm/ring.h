@@ -15,6 +15,7 @@ enum {
     BULK_BYTES = 512 << 10,
     /* Small enough that the consumer copies one out while the producer copies the next in. */
     FRAGMENT_BYTES = 32 << 10,
+    PERMIT_PIECES = 2,
 };
 
 struct slot {
@@ -39,7 +40,7 @@ struct refusal {
  * but not begun. */
 struct gate {
     _Atomic uint64_t ticket; /* key:QP number while a copy is under way, else 0 */
-    struct iovec permit[2];
+    struct iovec permit[PERMIT_PIECES];
 };
 
 struct ring {
