@@ -26,6 +26,7 @@ void control_unlock(void)
 
 static void dismantle(struct adapter *adapter)
 {
+    management_close(&adapter->management);
     if (adapter->link)
         adapter->link->ops->destroy(adapter->link);
     member_leave(&adapter->member);
@@ -50,6 +51,7 @@ static int assemble(struct adapter *adapter)
         if (error)
             return error;
     }
+    management_init(adapter);
     return service_start(adapter);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/engine.h"
+#include "core/management.h"
 #include "core/service.h"
 #include "fabric/member.h"
 
@@ -19,6 +20,7 @@ struct adapter {
     struct link_client link_client;
     struct model_qp **qps; /* by qpn_local(); each entry is under its shard's engine lock */
     struct id_pool key_slots, cq_numbers;
+    struct management management;
     struct service service;
     struct member member;
     struct adapter *ancestor;

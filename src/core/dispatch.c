@@ -13,7 +13,9 @@ static bool is_addressed_to(const struct qp *qp, const struct packet *packet)
 static struct answer on_packet(struct link_client *client, const struct packet *packet,
                                const void *payload)
 {
-    const struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
+    struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
+    if (UNLIKELY(packet->opcode == PACKET_MAD))
+        return management_on_packet(&adapter->management, packet, payload);
     struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
     if (UNLIKELY(!driver || !is_addressed_to(qp_of_driver(driver), packet)))
         return (struct answer){.kind = ANSWER_NONE};
@@ -45,8 +47,5 @@ static void on_writable(struct route *route)
     requester_run(qp);
 }
 
-const struct link_client dispatch_client = {
-    .receive = on_packet,
-    .answered = on_answer,
-    .writable = on_writable,
-};
+const struct link_client dispatch_client = {.receive = on_packet};
+const struct route_owner qp_route_owner = {.answered = on_answer, .writable = on_writable};

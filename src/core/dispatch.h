@@ -5,3 +5,6 @@
 
 /* To be copied into struct adapter, which the callbacks find from it. */
 extern const struct link_client dispatch_client;
+
+/* For the route in struct qp. */
+extern const struct route_owner qp_route_owner;

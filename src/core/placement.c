@@ -64,8 +64,8 @@ int place_qp(struct adapter *adapter, struct home *qp_home, struct home *const *
         join(adapter, shard, used[i]);
     atomic_init(&qp_home->shard, shard);
     atomic_fetch_or(&adapter->shards_in_use, 1U << shard->index);
-    return (int)(adapter->member.roster.member << QPN_LOCAL_BITS | shard->index << QPN_INDEX_BITS) |
-           id_pool_take(&shard->numbers);
+    return (int)qpn_make(adapter->member.roster.member, shard->index,
+                         (uint32_t)id_pool_take(&shard->numbers));
 }
 
 void release_qp_number(struct adapter *adapter, uint32_t qpn)

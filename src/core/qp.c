@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "core/dispatch.h"
 #include "core/placement.h"
 
 static void count_users(const struct qp *qp, int change)
@@ -68,7 +69,7 @@ static void go_live(struct qp *qp, struct adapter *adapter, uint32_t qpn)
     qp->own = own;
     qp->published = &own->qps[qpn_local(qpn)];
     qp->counters = &own->shards[qpn_shard(qpn)].counters[qp->port->index];
-    route_init(&qp->route, adapter->link, qpn);
+    route_init(&qp->route, adapter->link, &qp_route_owner, qpn);
     requester_init(&qp->requester);
     responder_init(&qp->responder);
     tell_channel(qp->ibv.send_cq, qpn);

@@ -20,6 +20,11 @@ enum {
     LAST_MEMBER = MEMBER_SLOTS - 2,
 };
 
+static inline uint32_t qpn_make(uint32_t member, uint32_t shard, uint32_t index)
+{
+    return member << QPN_LOCAL_BITS | shard << QPN_INDEX_BITS | index;
+}
+
 static inline uint32_t qpn_member(uint32_t qpn)
 {
     return (qpn >> QPN_LOCAL_BITS) % MEMBER_SLOTS;

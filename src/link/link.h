@@ -2,7 +2,7 @@
  * retry: they carry packets one way and the responder's answers the other.
  *
  * Work is divided into shards. Every call here, in either direction, is made under the lock of the
- * shard concerned, and only poll() calls the client. */
+ * shard concerned, and only poll() calls back. */
 #pragma once
 
 #include <sys/types.h>
@@ -12,10 +12,19 @@
 #include "link/packet.h"
 
 struct link;
+struct route;
+
+struct route_owner {
+    /* ANSWER_NONE also reports a peer's end. */
+    void (*answered)(struct route *route, struct answer answer);
+    /* A route whose send() gave -EAGAIN may try again. */
+    void (*writable)(struct route *route);
+};
 
 /* A QP's way to one destination. */
 struct route {
     struct link *link;
+    const struct route_owner *owner;
     uint32_t source_qpn, dest_qpn;
 
     /* The link's own. */
@@ -29,10 +38,6 @@ struct link_client {
     /* `packet` is a private copy whose `length` bytes of payload exist; all else is unchecked. */
     struct answer (*receive)(struct link_client *client, const struct packet *packet,
                              const void *payload);
-    /* ANSWER_NONE also reports a peer's end. */
-    void (*answered)(struct route *route, struct answer answer);
-    /* A route whose send() gave -EAGAIN may try again. */
-    void (*writable)(struct route *route);
 };
 
 /* How far a poll should go. It also stops after a bounded amount of work. */
@@ -48,7 +53,8 @@ struct revocation {
 };
 
 struct link_ops {
-    /* Prepares the route. An absent destination is no error here. Returns 0 or -errno. */
+    /* Prepares the route, unless it is connected. An absent destination is no error here. Returns 0
+     * or -errno. */
     int (*connect)(struct route *route);
     /* After this no callback names the route. Harmless on one that is not connected. */
     void (*disconnect)(struct route *route);
@@ -87,9 +93,10 @@ struct link {
     uint32_t max_payload; /* of a packet; a multiple of every MTU */
 };
 
-static inline void route_init(struct route *route, struct link *link, uint32_t source_qpn)
+static inline void route_init(struct route *route, struct link *link,
+                              const struct route_owner *owner, uint32_t source_qpn)
 {
-    *route = (struct route){.link = link, .source_qpn = source_qpn};
+    *route = (struct route){.link = link, .owner = owner, .source_qpn = source_qpn};
     list_init(&route->on_carrier);
     list_init(&route->waiting);
 }

@@ -44,6 +44,7 @@ enum packet_opcode {
     PACKET_READ_RESPONSE,
     PACKET_ATOMIC_RESPONSE,
     PACKET_ANSWER, /* an answer that travels by itself */
+    PACKET_MAD,    /* a management datagram, for a member's QP 1 */
 };
 
 enum packet_flags {

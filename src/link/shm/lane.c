@@ -77,7 +77,8 @@ int lane_connect_route(struct route *route)
     unsigned peer_shard = qpn_shard(route->dest_qpn);
 
     struct lane *lane = shard->by_peer[member][peer_shard];
-    if (!lane || peer_state(lane->peer) == PEER_GONE) {
+    /* A lane whose peer has gone serves until it is drained, and then tells its routes. */
+    if (!lane) {
         struct peer *peer;
         int error = connection_reach(link->member, member, &peer);
         if (error)
@@ -193,14 +194,13 @@ void lane_close(struct lane *lane)
     list_remove(&lane->on_shard);
 
     /* Callbacks may connect a route again, but no longer to this lane. */
-    const struct link_client *client = lane->home->link->link.client;
     while (!list_is_empty(&lane->routes)) {
         struct route *route = CONTAINER_OF(lane->routes.next, struct route, on_carrier);
         bool was_waiting = list_is_linked(&route->waiting);
         lane_disconnect_route(route);
-        client->answered(route, (struct answer){.kind = ANSWER_NONE});
+        route->owner->answered(route, (struct answer){.kind = ANSWER_NONE});
         if (was_waiting)
-            client->writable(route);
+            route->owner->writable(route);
     }
     producer_drop_answers(lane);
     shared_memory_unmap(lane->in.ring, sizeof(struct ring));

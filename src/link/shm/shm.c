@@ -7,7 +7,7 @@
 
 static int shm_connect(struct route *route)
 {
-    int error = lane_connect_route(route);
+    int error = route->carrier ? 0 : lane_connect_route(route);
     return error == -EHOSTUNREACH ? 0 : error;
 }
 
