@@ -21,6 +21,8 @@ enum verdict { WORKS, LIMITED, FAILED };
 
 enum { VERDICT_WIDTH = 8, SUBJECT_WIDTH = 12 };
 
+static const char MOUNT_PROC[] = "anyverbs needs /proc. As root: mount -t proc proc /proc";
+
 /* Returns whether anyverbs can still run. */
 __attribute__((format(printf, 3, 4))) static bool report(enum verdict verdict, const char *subject,
                                                          const char *format, ...)
@@ -105,6 +107,16 @@ static int try_device(void *verbs, struct ibv_device *device)
     return error;
 }
 
+static void advise_on_device(void)
+{
+    if (access("/proc/thread-self", F_OK) < 0) {
+        advise(MOUNT_PROC);
+        return;
+    }
+    advise("The fabric needs a writable local file system, with unix sockets and");
+    advise("file locks; name a directory on one with --fabric.");
+}
+
 static bool examine_device(void *verbs)
 {
     struct ibv_device **devices = VERB(verbs, ibv_get_device_list)(NULL);
@@ -114,8 +126,7 @@ static bool examine_device(void *verbs)
     int error = try_device(verbs, devices[0]);
     if (error) {
         report(FAILED, "device", "cannot make a QP on %s: %s", devices[0]->name, strerror(-error));
-        advise("The fabric needs a writable local file system, with unix sockets and");
-        advise("file locks; name a directory on one with --fabric.");
+        advise_on_device();
     } else {
         report(WORKS, "device", "%s", devices[0]->name);
     }
@@ -158,7 +169,7 @@ static void advise_on_process_vm(const struct probe_result *result)
 static void advise_on_descriptor(const struct probe_result *result)
 {
     if (result->error == ENOENT)
-        advise("/proc is missing. As root: mount -t proc proc /proc");
+        advise(MOUNT_PROC);
     else
         advise("Check whether a sandbox or security module protects /proc/self/mem.");
 }

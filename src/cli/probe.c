@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdint.h>
 #include <string.h>
@@ -11,6 +12,9 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/shared_memory.h"
+#include "fabric/message.h"
 
 enum { TIME_LIMIT_SECONDS = 20, MESSAGE_SIZE = 32 };
 
@@ -34,60 +38,41 @@ static void require(bool succeeded)
     _exit(1);
 }
 
-struct packet {
-    char byte;
-    struct iovec data;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header;
-};
-
-static void packet_init(struct packet *packet)
+/* For functions that return -errno. */
+static bool is_success(int result)
 {
-    *packet = (struct packet){
-        .data = {&packet->byte, 1},
-        .header = {.msg_iov = &packet->data,
-                   .msg_iovlen = 1,
-                   .msg_control = packet->control,
-                   .msg_controllen = sizeof packet->control},
-    };
+    errno = result < 0 ? -result : 0;
+    return result >= 0;
 }
 
 /* Gives the sibling its turn, and a descriptor unless that is -1. */
 static void pass_turn(int channel, int descriptor)
 {
-    struct packet packet;
-    packet_init(&packet);
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-    *rights = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    if (descriptor < 0)
-        packet.header.msg_controllen = 0;
-    STEP("sendmsg", sendmsg(channel, &packet.header, MSG_NOSIGNAL) == 1);
+    struct enclosures enclosures;
+    enclosures_init(&enclosures);
+    enclosures.fds[ENCLOSED_MEMORY] = descriptor;
+    STEP("sendmsg", is_success(message_send(channel, (struct message){0}, &enclosures)));
 }
 
 static int await_turn(int channel)
 {
-    struct packet packet;
-    packet_init(&packet);
-    ssize_t received;
-    STEP("recvmsg", (received = recvmsg(channel, &packet.header, 0)) >= 0);
-    /* The sibling has failed, and has the cause. */
-    if (received == 0)
+    STEP("poll", poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, -1) == 1);
+    struct message message;
+    struct enclosures enclosures;
+    int error;
+    /* At the end of the channel the sibling has failed, and has the cause. */
+    STEP("recvmsg",
+         (error = message_receive(channel, &message, &enclosures)) == -EPIPE || is_success(error));
+    if (error)
         _exit(0);
-
-    int descriptor = -1;
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-    if (rights)
-        memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
-    return descriptor;
+    return enclosures.fds[ENCLOSED_MEMORY];
 }
 
 static char *map_shared(int descriptor)
 {
     char *memory;
-    STEP("mmap", (memory = mmap(NULL, MESSAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor,
-                                0)) != MAP_FAILED);
+    STEP("mmap",
+         (memory = shared_memory_map(descriptor, 0, MESSAGE_SIZE, PROT_READ | PROT_WRITE)) != NULL);
     return memory;
 }
 
@@ -96,10 +81,10 @@ static void act_as_target(enum copy_way way, int channel)
     char *memory = private_memory;
     int descriptor = -1;
     if (way == COPY_DESCRIPTOR) {
-        STEP("opening /proc/self/mem", (descriptor = open("/proc/self/mem", O_RDWR)) >= 0);
+        STEP("opening /proc/self/mem", (descriptor = open("/proc/self/mem", O_WRONLY)) >= 0);
     } else if (way == COPY_RING) {
-        STEP("memfd_create", (descriptor = memfd_create("anyverbs-doctor", 0)) >= 0);
-        STEP("ftruncate", ftruncate(descriptor, MESSAGE_SIZE) == 0);
+        STEP("memfd_create",
+             is_success(descriptor = shared_memory_create("anyverbs-doctor", MESSAGE_SIZE)));
         memory = map_shared(descriptor);
     }
     memcpy(memory, FROM_TARGET, MESSAGE_SIZE);
