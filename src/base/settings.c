@@ -78,7 +78,10 @@ static const char *parse_fabric(UNUSED const struct setting *row, struct setting
     if (length > MAX_FABRIC_PATH)
         return "the path is too long";
     tidy_absolute_path(settings->fabric);
-    memcpy(value->text, settings->fabric, strlen(settings->fabric) + 1);
+    /* A name that really ends in a blank needs a slash, or the next parse would trim it. */
+    char *end = stpcpy(value->text, settings->fabric);
+    if (strchr(BLANKS, end[-1]))
+        memcpy(end, "/", sizeof "/");
     return NULL;
 }
 
