@@ -30,3 +30,4 @@ endfunction()
 
 add_subdirectory(verbs)
 add_subdirectory(cm)
+add_subdirectory(view)

@@ -16,10 +16,7 @@
 #include "fabric/directory.h"
 
 const char *const library_names[] = {
-    VERBS_LIBRARY,
-    "librdmacm.so.1",
-    "libibverbs.so",
-    "librdmacm.so",
+    VERBS_LIBRARY, "librdmacm.so.1", "libibverbs.so", "librdmacm.so", "libanyverbs-view.so",
 };
 const size_t library_count = ARRAY_LENGTH(library_names);
 

@@ -1,0 +1,12 @@
+/* How our other libraries reach the process's one copy of the adapter, which is in libibverbs. */
+#pragma once
+
+#include "base/util.h"
+
+/* Not a stable interface: the libraries of one build are always loaded together. */
+struct private_entry {
+    /* See view_tree_root(). */
+    const char *(*view_root)(void);
+};
+
+EXPORT const struct private_entry *anyverbs_private_entry(void);

@@ -1,0 +1,254 @@
+#include "abi/view/contents.h"
+
+#include <endian.h>
+#include <net/if.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "abi/names.h"
+
+/* A directory that is being described. */
+struct folder {
+    view_visitor *visit;
+    void *context;
+    struct view_entry entry;
+};
+
+struct name {
+    char text[IBV_SYSFS_NAME_MAX];
+};
+
+static struct name numbered(const char *prefix, unsigned number)
+{
+    struct name name;
+    (void)snprintf(name.text, sizeof name.text, "%s%u", prefix, number);
+    return name;
+}
+
+static struct view_entry entry_in(const struct folder *parent, enum view_kind kind,
+                                  const char *name)
+{
+    struct view_entry entry = parent->entry;
+    size_t length = strlen(entry.path);
+    entry.kind = kind;
+    (void)snprintf(entry.path + length, sizeof entry.path - length, "%s%s", length ? "/" : "",
+                   name);
+    return entry;
+}
+
+static struct folder add_folder(const struct folder *parent, const char *name)
+{
+    struct folder folder = {parent->visit, parent->context, entry_in(parent, VIEW_DIRECTORY, name)};
+    folder.visit(&folder.entry, folder.context);
+    return folder;
+}
+
+__attribute__((format(printf, 4, 5))) static void
+add(const struct folder *parent, enum view_kind kind, const char *name, const char *format, ...)
+{
+    struct view_entry entry = entry_in(parent, kind, name);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(entry.text, sizeof entry.text, format, arguments);
+    va_end(arguments);
+    parent->visit(&entry, parent->context);
+}
+
+/* GUIDs and GIDs are written as groups of four hex digits. */
+static void add_hex_groups(const struct folder *parent, const char *name, const void *big_endian,
+                           size_t size)
+{
+    const uint8_t *bytes = big_endian;
+    char text[sizeof(union ibv_gid) / 2 * 5 + 1];
+    for (size_t i = 0; i < size / 2; i++)
+        (void)snprintf(text + 5 * i, 6, "%02x%02x:", bytes[2 * i], bytes[2 * i + 1]);
+    add(parent, VIEW_FILE, name, "%.*s\n", (int)strlen(text) - 1, text);
+}
+
+#define ADD_ENUMERATED(parent, name, value, labels)                                                \
+    add(parent, VIEW_FILE, name, "%d: %s\n", (int)(value), NAME_OF(value, labels, "<unknown>"))
+
+static void add_rate(const struct folder *folder, const struct ibv_port_attr *port)
+{
+    /* Both are indexed by the position of the one bit that the attribute has set. */
+    static const unsigned lanes_of[] = {1, 4, 8, 12, 2};
+    static const struct {
+        unsigned tenths_of_gbit;
+        const char *name;
+    } speeds[] = {{25, "SDR"},  {50, "DDR"},  {100, "QDR"}, {100, "FDR10"},
+                  {140, "FDR"}, {250, "EDR"}, {500, "HDR"}, {1000, "NDR"}};
+
+    size_t width = (size_t)ffs(port->active_width) - 1;
+    size_t speed = (size_t)ffs(port->active_speed) - 1;
+    if (width >= ARRAY_LENGTH(lanes_of) || speed >= ARRAY_LENGTH(speeds))
+        return;
+    unsigned tenths = lanes_of[width] * speeds[speed].tenths_of_gbit;
+    add(folder, VIEW_FILE, "rate", "%u%s Gb/sec (%uX %s)\n", tenths / 10, tenths % 10 ? ".5" : "",
+        lanes_of[width], speeds[speed].name);
+}
+
+static bool find_interface(const struct ibv_gid_entry *gid, char name[IF_NAMESIZE])
+{
+    return gid->ndev_ifindex && if_indextoname(gid->ndev_ifindex, name);
+}
+
+static void describe_gids(const struct folder *folder, const struct device *device, uint32_t port,
+                          uint32_t count)
+{
+    struct folder gids = add_folder(folder, "gids");
+    struct folder attributes = add_folder(folder, "gid_attrs");
+    struct folder types = add_folder(&attributes, "types");
+    struct folder interfaces = add_folder(&attributes, "ndevs");
+
+    for (uint32_t index = 0; index < count; index++) {
+        struct name name = numbered("", index);
+        struct ibv_gid_entry gid = {0};
+        bool in_use = device_query_gid(device, port, index, &gid) == 0;
+        add_hex_groups(&gids, name.text, &gid.gid, sizeof gid.gid);
+        if (in_use)
+            add(&types, VIEW_FILE, name.text, "%s\n",
+                gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+        char interface[IF_NAMESIZE];
+        if (find_interface(&gid, interface))
+            add(&interfaces, VIEW_FILE, name.text, "%s\n", interface);
+    }
+}
+
+static void describe_port(const struct folder *ports, const struct device *device, uint32_t number)
+{
+    static const char *const states[] = {"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
+    static const char *const physical_states[] = {[2] = "Polling", "Disabled", [5] = "LinkUp"};
+
+    struct ibv_port_attr port;
+    if (device_query_port(device, number, &port) < 0)
+        return;
+    struct name name = numbered("", number);
+    struct folder folder = add_folder(ports, name.text);
+    ADD_ENUMERATED(&folder, "state", port.state, states);
+    ADD_ENUMERATED(&folder, "phys_state", port.phys_state, physical_states);
+    add(&folder, VIEW_FILE, "link_layer", "%s\n",
+        port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
+    add(&folder, VIEW_FILE, "lid", "0x%x\n", port.lid);
+    add(&folder, VIEW_FILE, "lid_mask_count", "%u\n", port.lmc);
+    add(&folder, VIEW_FILE, "sm_lid", "0x%x\n", port.sm_lid);
+    add(&folder, VIEW_FILE, "sm_sl", "%u\n", port.sm_sl);
+    add(&folder, VIEW_FILE, "cap_mask", "0x%08x\n", port.port_cap_flags);
+    add_rate(&folder, &port);
+    describe_gids(&folder, device, number, (uint32_t)port.gid_tbl_len);
+
+    struct folder pkeys = add_folder(&folder, "pkeys");
+    __be16 pkey;
+    for (uint32_t index = 0; device_query_pkey(device, number, index, &pkey) == 0; index++) {
+        name = numbered("", index);
+        add(&pkeys, VIEW_FILE, name.text, "0x%04x\n", be16toh(pkey));
+    }
+}
+
+/* Makes CLASS/NAME in the adapter's directory, and the symlinks up from it and down to it. */
+static struct folder add_class_member(const struct folder *class, const struct folder *adapter,
+                                      const char *name)
+{
+    struct folder group = add_folder(adapter, basename(class->entry.path));
+    struct folder member = add_folder(&group, name);
+    add(&member, VIEW_SYMLINK, "device", "../../../%s", basename(adapter->entry.path));
+    add(class, VIEW_SYMLINK, name, "../../%s", member.entry.path + strlen("sys/"));
+    return member;
+}
+
+static void describe_node(const struct folder *node, const struct device *device,
+                          const struct ibv_device_attr *attr)
+{
+    static const char *const types[] = {[IBV_NODE_CA] = "CA", [IBV_NODE_RNIC] = "RNIC"};
+    ADD_ENUMERATED(node, "node_type", device->ibv.node_type, types);
+    add_hex_groups(node, "node_guid", &attr->node_guid, sizeof attr->node_guid);
+    add_hex_groups(node, "sys_image_guid", &attr->sys_image_guid, sizeof attr->sys_image_guid);
+    add(node, VIEW_FILE, "node_desc", "%s\n", device->ibv.name);
+    add(node, VIEW_FILE, "fw_ver", "%s\n", attr->fw_ver);
+    add(node, VIEW_FILE, "hw_rev", "%x\n", attr->hw_ver);
+    add(node, VIEW_FILE, "hca_type", "anyverbs\n");
+    add(node, VIEW_FILE, "board_id", "anyverbs\n");
+
+    struct folder ports = add_folder(node, "ports");
+    for (uint32_t port = 1; port <= attr->phys_port_cnt; port++)
+        describe_port(&ports, device, port);
+}
+
+/* The adapter is equally near to every processor. A mask is 32-bit words, the highest first. */
+static void describe_locality(const struct folder *adapter)
+{
+    enum { MAX_CPUS = 1024 };
+    /* Not the online count, which can follow the caller's affinity. */
+    unsigned last_cpu = min_u32((uint32_t)sysconf(_SC_NPROCESSORS_CONF), MAX_CPUS) - 1;
+    char lower_words[MAX_CPUS / 32 * 9] = "";
+    char *end = lower_words;
+    for (unsigned word = 0; word < last_cpu / 32; word++)
+        end = stpcpy(end, ",ffffffff");
+
+    add(adapter, VIEW_FILE, "numa_node", "-1\n");
+    add(adapter, VIEW_FILE, "local_cpus", "%x%s\n", UINT32_MAX >> (31 - last_cpu % 32),
+        lower_words);
+    add(adapter, VIEW_FILE, "local_cpulist", "0-%u\n", last_cpu);
+}
+
+/* The directory that a PCI function would have. */
+static struct folder describe_adapter(const struct folder *adapters, const struct device *device,
+                                      const struct ibv_device_attr *attr)
+{
+    struct name name = numbered("adapter", device->port.index);
+    struct folder adapter = add_folder(adapters, name.text);
+    add(&adapter, VIEW_FILE, "vendor", "0x%04x\n", attr->vendor_id);
+    add(&adapter, VIEW_FILE, "device", "0x%04x\n", attr->vendor_part_id);
+    add(&adapter, VIEW_SYMLINK, "driver", "../drivers/anyverbs");
+    describe_locality(&adapter);
+
+    struct ibv_gid_entry gid;
+    char interface[IF_NAMESIZE];
+    if (device_query_gid(device, 1, 0, &gid) == 0 && find_interface(&gid, interface)) {
+        struct folder net = add_folder(&adapter, "net");
+        add(&net, VIEW_SYMLINK, interface, "/sys/class/net/%s", interface);
+    }
+    return adapter;
+}
+
+static struct folder add_adapters_folder(const struct folder *sys)
+{
+    struct folder folder = *sys;
+    char path[] = VIEW_ADAPTERS;
+    for (char *rest = path; rest;)
+        folder = add_folder(&folder, strsep(&rest, "/"));
+
+    struct folder drivers = add_folder(&folder, "drivers");
+    add_folder(&drivers, "anyverbs");
+    return folder;
+}
+
+void view_describe(const struct device *devices, int count, view_visitor *visit, void *context)
+{
+    struct folder root = {.visit = visit, .context = context};
+    struct folder dev = add_folder(&root, "dev");
+    struct folder nodes = add_folder(&dev, "infiniband");
+    struct folder sys = add_folder(&root, "sys");
+    struct folder adapters = add_adapters_folder(&sys);
+    struct folder classes = add_folder(&sys, "class");
+    struct folder node_class = add_folder(&classes, "infiniband");
+    struct folder verbs_class = add_folder(&classes, "infiniband_verbs");
+    add(&verbs_class, VIEW_FILE, "abi_version", "6\n");
+
+    for (const struct device *device = devices; device < devices + count; device++) {
+        struct ibv_device_attr_ex attr;
+        device_query(device, &attr);
+        struct folder adapter = describe_adapter(&adapters, device, &attr.orig_attr);
+
+        struct folder node = add_class_member(&node_class, &adapter, device->ibv.name);
+        describe_node(&node, device, &attr.orig_attr);
+
+        struct folder verbs = add_class_member(&verbs_class, &adapter, device->ibv.dev_name);
+        add(&verbs, VIEW_FILE, "ibdev", "%s\n", device->ibv.name);
+        add(&verbs, VIEW_FILE, "abi_version", "1\n");
+
+        /* Clients only check for a character device that they can read and write. */
+        add(&nodes, VIEW_SYMLINK, device->ibv.dev_name, "/dev/null");
+    }
+}

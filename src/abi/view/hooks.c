@@ -1,0 +1,175 @@
+/* The libc functions that look up a path, each passing on to the next definition of its name. */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "abi/view/redirect.h"
+#include "base/util.h"
+
+static void *find_next(void *_Atomic *cache, const char *name)
+{
+    /* Relaxed: every thread finds the same address, and nothing else is published with it. */
+    void *function = atomic_load_explicit(cache, memory_order_relaxed);
+    if (UNLIKELY(!function)) {
+        function = dlsym(RTLD_NEXT, name);
+        atomic_store_explicit(cache, function, memory_order_relaxed);
+    }
+    return function;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and parameter lists.
+
+/* Defines next_NAME(). The lookup is made at load time, since dlsym() takes the loader's lock and
+ * clears dlerror(); earlier constructors may need it sooner. */
+#define DEFINE_NEXT(type, name, parameters)                                                        \
+    static type(*next_##name(void)) parameters                                                     \
+    {                                                                                              \
+        static void *_Atomic cache;                                                                \
+        return (type(*) parameters)find_next(&cache, #name);                                       \
+    }                                                                                              \
+    __attribute__((constructor)) static void load_##name(void)                                     \
+    {                                                                                              \
+        next_##name();                                                                             \
+    }
+
+/* Starts the definition of hook_NAME(), exported as NAME. Under its own name it would inherit
+ * what libc's headers declare: fortified wrappers, and a promise that the path is not NULL. */
+#define EXPORT_AS(type, name, parameters)                                                          \
+    EXPORT type hook_##name parameters __asm__(#name);                                             \
+    type hook_##name parameters
+
+#define HOOK(type, name, parameters, arguments)                                                    \
+    DEFINE_NEXT(type, name, parameters)                                                            \
+    EXPORT_AS(type, name, parameters)                                                              \
+    {                                                                                              \
+        REDIRECT(path);                                                                            \
+        return next_##name() arguments;                                                            \
+    }
+
+/* The mode is there only when the flags can make a file. */
+#define HOOK_OPEN(name, parameters, arguments)                                                     \
+    DEFINE_NEXT(int, name, parameters)                                                             \
+    EXPORT_AS(int, name, parameters)                                                               \
+    {                                                                                              \
+        va_list rest;                                                                              \
+        va_start(rest, flags);                                                                     \
+        mode_t mode =                                                                              \
+            flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;        \
+        va_end(rest);                                                                              \
+        REDIRECT(path);                                                                            \
+        return next_##name() arguments;                                                            \
+    }
+
+/* For calls that have a large-file twin. Pointers that are only passed on are untyped. */
+#define HOOK_AND_64(type, name, parameters, arguments)                                             \
+    HOOK(type, name, parameters, arguments)                                                        \
+    HOOK(type, name##64, parameters, arguments)
+
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* clang-format off */
+HOOK_OPEN(open, (const char *path, int flags, ...), (path, flags, mode))
+HOOK_OPEN(open64, (const char *path, int flags, ...), (path, flags, mode))
+HOOK_OPEN(openat, (int at, const char *path, int flags, ...), (at, path, flags, mode))
+HOOK_OPEN(openat64, (int at, const char *path, int flags, ...), (at, path, flags, mode))
+HOOK(int, __open_2, (const char *path, int flags), (path, flags))
+HOOK(int, __open64_2, (const char *path, int flags), (path, flags))
+HOOK(int, __openat_2, (int at, const char *path, int flags), (at, path, flags))
+HOOK(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags))
+HOOK_AND_64(FILE *, fopen, (const char *path, const char *mode), (path, mode))
+HOOK_AND_64(FILE *, freopen, (const char *path, const char *mode, FILE *file), (path, mode, file))
+
+HOOK_AND_64(int, stat, (const char *path, void *status), (path, status))
+HOOK_AND_64(int, lstat, (const char *path, void *status), (path, status))
+HOOK_AND_64(int, fstatat, (int at, const char *path, void *status, int flags),
+            (at, path, status, flags))
+HOOK(int, statx, (int at, const char *path, int flags, unsigned mask, void *status),
+     (at, path, flags, mask, status))
+HOOK_AND_64(int, statfs, (const char *path, void *status), (path, status))
+HOOK_AND_64(int, statvfs, (const char *path, void *status), (path, status))
+
+HOOK(int, access, (const char *path, int mode), (path, mode))
+HOOK(int, eaccess, (const char *path, int mode), (path, mode))
+HOOK(int, euidaccess, (const char *path, int mode), (path, mode))
+HOOK(int, faccessat, (int at, const char *path, int mode, int flags), (at, path, mode, flags))
+
+HOOK(ssize_t, readlink, (const char *path, char *out, size_t size), (path, out, size))
+HOOK(ssize_t, readlinkat, (int at, const char *path, char *out, size_t size), (at, path, out, size))
+HOOK(ssize_t, __readlink_chk, (const char *path, char *out, size_t size, size_t room),
+     (path, out, size, room))
+HOOK(ssize_t, __readlinkat_chk, (int at, const char *path, char *out, size_t size, size_t room),
+     (at, path, out, size, room))
+HOOK(char *, canonicalize_file_name, (const char *path), (path))
+HOOK(char *, __realpath_chk, (const char *path, char *out, size_t room), (path, out, room))
+
+HOOK(DIR *, opendir, (const char *path), (path))
+HOOK(int, chdir, (const char *path), (path))
+HOOK_AND_64(int, scandir, (const char *path, void *list, void *filter, void *compare),
+            (path, list, filter, compare))
+HOOK_AND_64(int, scandirat, (int at, const char *path, void *list, void *filter, void *compare),
+            (at, path, list, filter, compare))
+
+/* ls -l asks for these, and complains if the file is not there. */
+HOOK(ssize_t, getxattr, (const char *path, const char *name, void *out, size_t size),
+     (path, name, out, size))
+HOOK(ssize_t, lgetxattr, (const char *path, const char *name, void *out, size_t size),
+     (path, name, out, size))
+HOOK(ssize_t, listxattr, (const char *path, char *out, size_t size), (path, out, size))
+HOOK(ssize_t, llistxattr, (const char *path, char *out, size_t size), (path, out, size))
+
+/* Programs built before glibc 2.33 call these. libc keeps them where dlsym() cannot find them, and
+ * on 64-bit machines every `version` means today's struct stat. */
+#define HOOK_VERSIONED_STATS(bits)                                                                 \
+    EXPORT_AS(int, __xstat##bits, (UNUSED int version, const char *path, void *status))            \
+    {                                                                                              \
+        return hook_stat##bits(path, status);                                                      \
+    }                                                                                              \
+    EXPORT_AS(int, __lxstat##bits, (UNUSED int version, const char *path, void *status))           \
+    {                                                                                              \
+        return hook_lstat##bits(path, status);                                                     \
+    }                                                                                              \
+    EXPORT_AS(int, __fxstatat##bits,                                                               \
+              (UNUSED int version, int at, const char *path, void *status, int flags))             \
+    {                                                                                              \
+        return hook_fstatat##bits(at, path, status, flags);                                        \
+    }
+HOOK_VERSIONED_STATS()
+HOOK_VERSIONED_STATS(64)
+
+DEFINE_NEXT(char *, realpath, (const char *path, char *out))
+EXPORT_AS(char *, realpath, (const char *path, char *out))
+{
+    REDIRECT(path);
+    /* Before glibc 2.36, dlsym() finds the oldest realpath(), which cannot allocate. */
+    return out ? next_realpath()(path, out) : next_canonicalize_file_name()(path);
+}
+
+/* glob() does not go through the hooks unless it is handed them. */
+static int glob_flags(const char *pattern, int flags, glob_t *found)
+{
+    if (!view_covers(pattern) || flags & GLOB_ALTDIRFUNC)
+        return flags;
+    found->gl_opendir = (void *(*)(const char *))hook_opendir;
+    found->gl_readdir = (struct dirent *(*)(void *))readdir;
+    found->gl_closedir = (void (*)(void *))(void (*)(void))closedir;
+    found->gl_stat = (int (*)(const char *, struct stat *))hook_stat;
+    found->gl_lstat = (int (*)(const char *, struct stat *))hook_lstat;
+    return flags | GLOB_ALTDIRFUNC;
+}
+
+#define HOOK_GLOB(name)                                                                            \
+    DEFINE_NEXT(int, name, (const char *pattern, int flags, void *on_error, glob_t *found))        \
+    EXPORT_AS(int, name, (const char *pattern, int flags, void *on_error, glob_t *found))          \
+    {                                                                                              \
+        return next_##name()(pattern, glob_flags(pattern, flags, found), on_error, found);         \
+    }
+HOOK_GLOB(glob)
+HOOK_GLOB(glob64)
+/* clang-format on */
+
+_Static_assert(sizeof(long) == 8, "the stat and glob hooks take the 64-bit twins to be identical");
