@@ -1,0 +1,106 @@
+"""Options, their variables, and the help."""
+import os
+import pathlib
+import re
+
+from launcher import ANYVERBS, BUILD, LauncherCase, preload_of
+
+MANUAL = pathlib.Path(__file__).resolve().parents[2] / "docs/command-line.md"
+
+BAD_VALUES = {
+    "devices": (["0", "17", "-1", "two", "2x", "1.5", "1 2", "0x2", "4294967297", "9" * 30],
+                "1 to 16"),
+    "link-layer": (["iwarp", "ether", "ethernet|infiniband", "ethernett"], "ethernet|infiniband"),
+    "copy": (["fast", "process", "|"], "process-vm|descriptor|ring"),
+    "fabric": (["/" + "x" * 4000, "x" * 9000], "too long"),
+}
+
+
+def variable_of(option):
+    return "ANYVERBS_" + option.upper().replace("-", "_")
+
+
+class OptionsTest(LauncherCase):
+    def test_values_as_typed_mean_the_clean_value(self):
+        for option, typed, clean in [
+                ("devices", "16", "16"),
+                ("devices", " +010\r\n", "10"),
+                ("link-layer", "InfiniBand", "infiniband"),
+                ("link-layer", "\tETHERNET ", "ethernet"),
+                ("copy", "Process_VM", "process-vm"),
+                ("copy", "descriptor", "descriptor"),
+                ("fabric", " Mixed Case ", f"{self.scratch}/Mixed Case"),
+                ("fabric", ".//.hidden/./", f"{self.scratch}/.hidden"),
+                ("fabric", "ends in a blank /.", f"{self.scratch}/ends in a blank /"),
+                ("fabric", "~/in-home", f"{self.scratch}/in-home"),
+                ("fabric", "~tilde", f"{self.scratch}/~tilde")]:
+            with self.subTest(option=option, typed=typed):
+                self.environment["HOME"] = str(self.scratch)
+                show = ["printenv", variable_of(option)]
+                for words in ([f"--{option}", typed], [f"--{option}={typed}"]):
+                    self.assertEqual(self.under_anyverbs(*show, options=words), clean)
+                self.assertEqual(self.under_anyverbs(*show, **{variable_of(option): typed}), clean)
+
+    def test_bad_values_are_refused_before_the_command_starts(self):
+        for option, (values, hint) in BAD_VALUES.items():
+            for value in values:
+                with self.subTest(option=option, value=value[:20]):
+                    result = self.execute(ANYVERBS, "run", f"--{option}", value, "echo", "ran")
+                    self.assert_refused(result, f"--{option}", value[:20], hint)
+                    result = self.execute(ANYVERBS, "env", **{variable_of(option): value})
+                    self.assert_refused(result, variable_of(option), value[:20], hint)
+
+    def test_library_names_a_bad_variable_once(self):
+        result = self.execute("ibv_devices", LD_PRELOAD=preload_of(BUILD / "lib/anyverbs"),
+                              ANYVERBS_DEVICES="many")
+        self.assertEqual(result.returncode, 1)
+        self.assertEqual(result.stderr.count("anyverbs: bad ANYVERBS_DEVICES 'many'"), 1)
+
+    def test_option_without_a_value(self):
+        for words in ([], ["--", "true"], ["--copy=ring", "true"]):
+            result = self.execute(ANYVERBS, "run", "--fabric", *words)
+            self.assert_refused(result, "--fabric needs a value")
+        self.assert_refused(self.execute(ANYVERBS, "run", "--fabric= ", "true"), "empty")
+        self.assertEqual(os.listdir(self.scratch), [])
+
+    def test_tilde_without_a_home(self):
+        self.assert_refused(self.execute(ANYVERBS, "env", "--fabric=~/x"), "HOME")
+
+    def test_blank_variable_is_unset(self):
+        listing = self.under_anyverbs("ibv_devices", ANYVERBS_DEVICES="", ANYVERBS_COPY=" \t")
+        self.assertEqual(re.findall(r"anyverbs\d+", listing), ["anyverbs0"])
+
+    def test_last_option_beats_the_variable_even_a_bad_one(self):
+        output = self.under_anyverbs("printenv", "ANYVERBS_DEVICES", ANYVERBS_DEVICES="bad",
+                                     options=["--devices=2", "--devices=3"])
+        self.assertEqual(output, "3")
+
+    def test_wrong_words(self):
+        for words, phrase in [
+                ([], "--help"),
+                (["ib_send_bw"], "unknown subcommand 'ib_send_bw'"),
+                (["--devices", "2", "run", "true"], "subcommand before '--devices'"),
+                (["run", "--colour", "true"], "unknown option '--colour'"),
+                (["run", "--devices=2", "-xy", "true"], "unknown option '-xy'"),
+                (["env", "extra"], "unexpected argument 'extra'"),
+                (["doctor", "%s%n"], "unexpected argument '%s%n'")]:
+            self.assert_refused(self.execute(ANYVERBS, *words), phrase)
+
+    def test_help_and_manual_have_every_option_and_variable(self):
+        text = self.output(ANYVERBS, "--help")
+        options = re.findall(r"^  --([a-z-]+)", text, re.MULTILINE)
+        self.assertLessEqual(set(BAD_VALUES), set(options))
+        manual = MANUAL.read_text(encoding="utf-8")
+        for option in options:
+            self.assertIn(variable_of(option), text)
+            self.assertIn(f"`--{option}", manual)
+            self.assertIn(variable_of(option), manual)
+
+    def test_help_needs_no_valid_settings(self):
+        text = self.output(ANYVERBS, "--help")
+        for words in (["-h"], ["help"], ["run", "--help"], ["doctor", "-h"]):
+            self.assertEqual(self.output(ANYVERBS, *words, ANYVERBS_DEVICES="bad"), text)
+        self.assertFalse(self.fabric.exists())
+
+    def test_version(self):
+        self.assertRegex(self.output(ANYVERBS, "--version"), r"\Aanyverbs \d+\.\d+\.\d+\Z")

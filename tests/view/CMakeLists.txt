@@ -1,0 +1,12 @@
+add_python_tests(view test_tools.py test_tree.py)
+
+foreach(topic attributes hooks)
+  add_executable(view_${topic} ${topic}.c)
+  target_link_libraries(view_${topic} PRIVATE cmocka ${SYSTEM_IBVERBS} ${CMAKE_DL_LIBS})
+endforeach()
+
+add_fabric_test(NAME view.hooks COMMAND $<TARGET_FILE:view_hooks>)
+foreach(link_layer ethernet infiniband)
+  add_fabric_test(NAME view.attributes.${link_layer}
+    OPTIONS --devices 16 --link-layer ${link_layer} COMMAND $<TARGET_FILE:view_attributes>)
+endforeach()
