@@ -76,11 +76,13 @@ TEST(registration_checks_the_memory)
 
 TEST(lkey_is_the_rkey_and_a_stale_one_stays_invalid)
 {
-    struct end *end = open_loop(SETUP());
+    struct end *end = open_end(SETUP());
+    struct end *target = open_end(SETUP());
+    connect_ends(end, target);
     for (int i = 0; i < 300; i++) {
-        assert_int_equal(end->mr->lkey, end->mr->rkey);
-        use_memory(end, end->buffer, KIB, FULL_ACCESS);
-        assert_int_not_equal(end->mr->rkey, end->remote.rkey);
+        assert_int_equal(target->mr->lkey, target->mr->rkey);
+        use_memory(target, target->buffer, KIB, FULL_ACCESS);
+        assert_int_not_equal(target->mr->rkey, end->remote.rkey);
     }
     POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
     expect_wc(end->send_cq, 0, IBV_WC_REM_ACCESS_ERR);

@@ -13,7 +13,8 @@ static struct end *open_armed(void)
 static void receive(struct end *loop, unsigned flags)
 {
     post_recv(loop, 0, 0, 0);
-    POST(loop, .flags = flags, .unsignaled = true);
+    POST(loop, .flags = flags);
+    expect_done(loop, 0);
     expect_received(loop, 0, 0);
 }
 
