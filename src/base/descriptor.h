@@ -1,14 +1,19 @@
 /* Descriptors that may be absent, which is written as -1. */
 #pragma once
 
-#include <sys/syscall.h>
+#include <pthread.h>
 #include <unistd.h>
 
 static inline void descriptor_close(int *fd)
 {
-    /* Not close(): that is a cancellation point, and callers may hold locks. */
-    if (*fd >= 0)
-        syscall(SYS_close, *fd);
+    if (*fd < 0)
+        return;
+    /* close() is a cancellation point, and callers may hold locks. The raw system call is not, but
+     * TSan would miss it and report a race when the number is next used. */
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    close(*fd);
+    pthread_setcancelstate(cancel_state, NULL);
     *fd = -1;
 }
 
