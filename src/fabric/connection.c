@@ -166,7 +166,9 @@ static int identify_caller(struct member *self, struct connection *connection,
         connection->peer = peer_create(self, member, hello->incarnation, connection->fd);
     if (!connection->peer)
         return -ENOMEM;
-    return greet(self, connection->fd, hello->incarnation);
+    /* A caller that has already gone may have offered a ring, which is still to be read. */
+    int error = greet(self, connection->fd, hello->incarnation);
+    return error == -EPIPE || error == -ECONNRESET ? 0 : error;
 }
 
 static int on_hello(struct member *self, struct connection *connection, const struct message *hello,

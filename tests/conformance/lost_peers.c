@@ -137,3 +137,36 @@ PAIR_TEST_EACH(unreliable_sends_complete_without_a_peer, IBV_QPT_UC, IBV_QPT_UD)
         expect_done(end, i);
     }
 }
+
+static void connect_from_a_child_that_leaves(struct card remote)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        struct end *newcomer = open_end(SETUP());
+        newcomer->remote = remote;
+        bring_up(newcomer, IBV_QPS_RTS);
+        _exit(EXIT_SUCCESS);
+    }
+    expect_success(child);
+}
+
+PAIR_TEST(newcomer_that_left_before_it_was_noticed_causes_no_complaint)
+{
+    struct end *end = open_pair(SETUP());
+    int complaints[2];
+    int standard_error = dup(STDERR_FILENO);
+    OK(pipe(complaints));
+    if (!is_requester())
+        dup2(complaints[1], STDERR_FILENO);
+    meet();
+    if (is_requester()) {
+        signal_peer(SIGSTOP);
+        connect_from_a_child_that_leaves(end->remote);
+        signal_peer(SIGCONT);
+    }
+    meet();
+    bool complained = is_readable(complaints[0], QUIET_MS);
+    dup2(standard_error, STDERR_FILENO);
+    assert_false(complained);
+    expect_working(end);
+}
