@@ -16,6 +16,9 @@ static void misuse_inherited(struct end *end)
 
 static void act(struct end *inherited, enum deed deed)
 {
+    /* Unlike _exit(), this runs the libraries' destructors. */
+    if (deed == EXITS)
+        exit(EXIT_SUCCESS);
     if (deed == EXECUTES) {
         execlp("true", "true", NULL);
         FAIL("cannot run true");
@@ -33,6 +36,16 @@ static void act(struct end *inherited, enum deed deed)
         misuse_inherited(inherited);
 }
 
+static void act_in_child(struct end *inherited, enum deed deed)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        act(inherited, deed);
+        _exit(EXIT_SUCCESS);
+    }
+    expect_success(child);
+}
+
 PAIR_TEST_EACH(child_does_not_disturb_its_parent, EXITS, EXECUTES, OPENS_ANEW, USES_THE_CONTEXT,
                DESTROYS_ALL, TOUCHES_ALL)
 {
@@ -42,12 +55,7 @@ PAIR_TEST_EACH(child_does_not_disturb_its_parent, EXITS, EXECUTES, OPENS_ANEW, U
         post_recv(end, round, MIB, MIB);
         OK(ibv_req_notify_cq(end->send_cq, 0));
         POST(end, .id = round, .length = MIB);
-        pid_t child = fork();
-        if (child == 0) {
-            act(end, variant);
-            _exit(EXIT_SUCCESS);
-        }
-        expect_success(child);
+        act_in_child(end, variant);
         expect_notice(end, end->send_cq);
         expect_done(end, round);
         expect_received(end, round, MIB);
@@ -56,6 +64,32 @@ PAIR_TEST_EACH(child_does_not_disturb_its_parent, EXITS, EXECUTES, OPENS_ANEW, U
     }
     expect_no_notice(end);
     expect_no_event(end);
+}
+
+static atomic_bool busy, forks_done;
+
+/* Allocates nothing, since ASan's allocator can itself be caught with a lock held by a fork. */
+static void *keep_the_adapter_busy(void *end)
+{
+    while (!forks_done) {
+        expect_working_locally(end, end);
+        move_to(end, IBV_QPS_RTS);
+        busy = true;
+    }
+    return NULL;
+}
+
+TEST_EACH(child_is_not_caught_by_another_threads_locks, OPENS_ANEW, USES_THE_CONTEXT, DESTROYS_ALL)
+{
+    struct end *end = open_loop(SETUP());
+    struct end *inherited = open_loop(SETUP(.beside = end));
+    expect_working_locally(end, end);
+    pthread_t thread = start_thread(keep_the_adapter_busy, end);
+    AWAIT(busy);
+    for (int round = 0; round < 15; round++)
+        act_in_child(inherited, variant);
+    forks_done = true;
+    join_thread(thread);
 }
 
 PAIR_TEST(child_talks_to_a_peer_through_an_inherited_context)
