@@ -46,8 +46,9 @@ class Rig:
         environment = {**os.environ, "UCX_TLS": "posix,cma,self"}
         server, client = (Command(f"{pin} ucx_perftest -f -v {arguments}".split(), environment)
                           for pin in (self.pin_server, self.pin_client))
-        [row] = csv.DictReader(run_pair(server, client).client.splitlines()[-2:])
-        return float(row[column])
+        output = run_pair(server, client).client
+        rows = csv.DictReader(output[output.index("iterations,"):].splitlines())
+        return float(next(rows)[column])
 
     def system_calls(self, line: str) -> int:
         """Of the client's main thread, which is the one that posts and polls."""

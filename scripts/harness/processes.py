@@ -41,15 +41,15 @@ class Command:
 
 
 class Process:
-    """A running command whose standard output and error are kept together."""
+    """A running command whose output is kept."""
 
     def __init__(self, command: Command) -> None:
         self.command = command
-        self.log = tempfile.TemporaryFile("a+", errors="replace")
+        self.logs = [tempfile.TemporaryFile("a+", errors="replace") for _ in range(2)]
         user = command.user
         self.child = subprocess.Popen(
             command.words, env=command.environment, cwd=command.directory,
-            stdin=subprocess.DEVNULL, stdout=self.log, stderr=subprocess.STDOUT,
+            stdin=subprocess.DEVNULL, stdout=self.logs[0], stderr=self.logs[1],
             user=user.pw_uid if user else None, group=user.pw_gid if user else None,
             extra_groups=[] if user else None, start_new_session=True)
 
@@ -60,11 +60,14 @@ class Process:
         if self.child.poll() is None:
             os.killpg(self.child.pid, signal.SIGKILL)
             self.child.wait()
-        self.log.close()
+        for log in self.logs:
+            log.close()
 
     def output(self) -> str:
-        self.log.seek(0)
-        return self.log.read()
+        """Standard output, then standard error: mixed, a warning could land inside a line."""
+        for log in self.logs:
+            log.seek(0)
+        return "".join(log.read() for log in self.logs)
 
     def __str__(self) -> str:
         status = self.child.poll()
