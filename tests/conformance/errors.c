@@ -1,4 +1,6 @@
 /* Length, protection and access errors on both sides, and the flush that follows. */
+#include <sys/mman.h>
+
 #include "support/support.h"
 
 enum { LENGTH = 20000 };
@@ -287,4 +289,30 @@ TEST_EACH(flush_is_in_order_and_includes_later_posts, QP_TYPES)
     expect_flushed(end->send_cq, 0, 20);
     expect_flushed(end->recv_cq, 100, 20);
     expect_no_wc(end->send_cq);
+}
+
+PAIR_TEST(source_deregistered_before_a_retry_is_not_read)
+{
+    struct end *end = open_pair(SETUP());
+    if (!is_requester())
+        return;
+    POST(end, .length = LENGTH);
+    expect_no_wc(end->send_cq);
+    deregister(end);
+    OK(munmap(end->buffer, end->setup.bytes));
+    expect_wc(end->send_cq, 0, IBV_WC_LOC_PROT_ERR);
+}
+
+PAIR_TEST(right_withdrawn_in_rts_is_enforced)
+{
+    struct end *end = open_pair(SETUP());
+    transfer(end, IBV_WR_RDMA_WRITE, 2UL * LENGTH, LENGTH);
+    OK(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS));
+    meet();
+    if (is_requester())
+        expect_failure(end,
+                       WORK(.opcode = IBV_WR_RDMA_WRITE, .offset = 2UL * LENGTH, .length = LENGTH),
+                       IBV_WC_REM_INV_REQ_ERR);
+    else
+        expect_responder_failure(end, IBV_EVENT_QP_REQ_ERR);
 }

@@ -170,3 +170,48 @@ PAIR_TEST(newcomer_that_left_before_it_was_noticed_causes_no_complaint)
     assert_false(complained);
     expect_working(end);
 }
+
+PAIR_TEST_EACH(qp_destroyed_in_mid_message_touches_no_more_memory, RC_SEND, RC_WRITE, RC_READ)
+{
+    enum { LENGTH = 8 * MIB };
+    struct end *bystander = open_pair(SETUP());
+    struct end *end = open_pair(SETUP(.beside = bystander, .bytes = LENGTH, .timeout = 8));
+    bool is_source = is_requester() != (variant == RC_READ);
+    if (is_source)
+        fill(end->buffer, LENGTH, 0);
+    for (int i = 0; i < 8; i++)
+        post_recv(end, 0, 0, LENGTH);
+    meet();
+    for (int i = 0; i < 8 && is_requester(); i++)
+        POST(end, .opcode = opcode_of(variant), .length = LENGTH);
+    if (!is_source) {
+        AWAIT(load_byte(end->buffer) != 0);
+        destroy_qp(end);
+        wipe(end->buffer, LENGTH);
+    }
+    expect_working(bystander);
+    if (!is_source)
+        expect_blank(end->buffer, LENGTH);
+}
+
+PAIR_TEST(passing_peers_leave_no_descriptors_behind)
+{
+    struct end *end = open_pair(SETUP());
+    expect_working(end);
+    size_t before = count_descriptors();
+    for (int i = 0; i < 20; i++) {
+        pid_t child = is_requester() ? 0 : fork();
+        if (child > 0) {
+            expect_success(child);
+            continue;
+        }
+        struct end *passing = make_end(SETUP(.beside = end));
+        connect_to_peer(passing);
+        expect_working(passing);
+        meet();
+        if (!is_requester())
+            _exit(EXIT_SUCCESS);
+        close_end(passing);
+    }
+    AWAIT(count_descriptors() <= before);
+}
