@@ -8,9 +8,11 @@ struct list {
 };
 
 /* The body may remove `node`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `node` is being declared
 #define LIST_FOR_EACH(node, head)                                                                  \
     for (struct list *node = (head)->next, *node##_after = (node)->next; (node) != (head);         \
          (node) = node##_after, node##_after = (node)->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void list_init(struct list *node)
 {

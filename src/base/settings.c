@@ -20,12 +20,16 @@ static char choice_character(char typed)
     return (char)(typed == '_' ? '-' : typed);
 }
 
-/* The position of the value among the row's choices, or -1. */
-static int find_choice(const struct setting *row, struct setting_value *value)
+static void fold_choice(struct setting_value *value)
 {
     for (char *c = value->text; *c; c++)
         *c = choice_character(*c);
+}
 
+/* The position of the value among the row's choices, or -1. */
+static int find_choice(const struct setting *row, struct setting_value *value)
+{
+    fold_choice(value);
     const char *choice = row->argument;
     for (int position = 0; *choice; position++) {
         size_t length = strcspn(choice, "|");
@@ -98,6 +102,16 @@ static const char *parse_devices(UNUSED const struct setting *row, struct settin
     return NULL;
 }
 
+/* The names belong to a higher layer, which checks this one. */
+static const char *parse_model(UNUSED const struct setting *row, struct setting_value *value,
+                               struct settings *settings)
+{
+    fold_choice(value);
+    (void)snprintf(settings->model, sizeof settings->model, "%.*s", (int)sizeof settings->model - 1,
+                   value->text);
+    return NULL;
+}
+
 static const char NO_SUCH_CHOICE[] = "expected one of ";
 
 static const char *parse_link_layer(const struct setting *row, struct setting_value *value,
@@ -126,7 +140,10 @@ const struct setting setting_table[] = {
      "/tmp/anyverbs-UID", parse_fabric},
     {"devices", "N", "Devices anyverbs0, anyverbs1, ..., with one port each; at most 16.", "1",
      parse_devices},
-    {"link-layer", "ethernet|infiniband", "What the ports report.", "ethernet", parse_link_layer},
+    {"model", "NAME", "The adapter to behave as; 'anyverbs models' lists them.", "native",
+     parse_model},
+    {"link-layer", "ethernet|infiniband", "What the ports report.",
+     "the model's; ethernet if it has both", parse_link_layer},
     {"copy", "process-vm|descriptor|ring",
      "The fastest way in which WRITE and READ may reach a peer's memory.\n"
      "Where a way does not work, the next one is used.",
@@ -138,6 +155,7 @@ void settings_init_defaults(struct settings *settings)
 {
     *settings = (struct settings){
         .devices = 1,
+        .model = "native",
         .link_layer = LINK_LAYER_OF_MODEL,
         .copy = COPY_PROCESS_VM,
     };

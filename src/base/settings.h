@@ -18,6 +18,7 @@ enum copy_way { COPY_PROCESS_VM, COPY_DESCRIPTOR, COPY_RING };
 struct settings {
     char fabric[PATH_MAX]; /* absolute */
     unsigned devices;
+    char model[64]; /* in lower case; see model_for() */
     enum link_layer_choice link_layer;
     enum copy_way copy;
 };

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "cli/environment.h"
+#include "model/model.h"
 
 /* getopt_long() returns this plus the row of the table. */
 enum { FIRST_SETTING = 256 };
@@ -89,7 +90,10 @@ int options_parse(int argc, char **argv, struct options *options)
     settings_init_defaults(&options->settings);
     int error = read_arguments(argc, argv, known, options);
     free(known);
-    return error || options->help ? error : read_variables(&options->settings);
+    if (error || options->help)
+        return error;
+    error = read_variables(&options->settings);
+    return error || model_for(&options->settings) ? error : -EINVAL;
 }
 
 void options_print_help(FILE *out)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/grh.h"
+#include "model/model.h"
 
 static void ah_release(struct object *object)
 {
@@ -24,6 +25,11 @@ static int ah_add(struct context *context, struct ah *ah)
 int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **created)
 {
     struct context *context = context_of(pd->ibv.context);
+    const struct model_profile *profile = &context->device->model->profile;
+    if (profile->device.max_ah == 0)
+        return -EOPNOTSUPP;
+    if (profile->ah_needs_grh && !attr->is_global)
+        return -EINVAL;
     struct ah *ah = malloc(sizeof *ah);
     if (!ah)
         return -ENOMEM;

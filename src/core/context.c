@@ -24,6 +24,8 @@ static void after_fork_in_child(void)
 {
     adapter_after_fork_in_child();
     event_queues_after_fork_in_child();
+    LIST_FOR_EACH (node, &all_contexts)
+        worker_init(&CONTAINER_OF(node, struct context, on_all)->worker);
     control_unlock();
 }
 
@@ -54,6 +56,7 @@ int context_open(struct device *device, struct context **opened)
     struct context *context = calloc(1, sizeof *context);
     if (!context)
         return -ENOMEM;
+    worker_init(&context->worker);
     int error = WITH_CONTROL_LOCK(open_locked(context));
     if (error) {
         free(context);
@@ -78,8 +81,11 @@ static void release_object(struct object *object)
     object->release(object);
 }
 
-void context_close(struct context *context)
+int context_close(struct context *context)
 {
+    if (worker_is_caller(&context->worker))
+        return -EDEADLK;
+    worker_close(&context->worker);
     control_lock();
     while (!list_is_empty(&context->objects))
         release_object(CONTAINER_OF(context->objects.previous, struct object, node));
@@ -89,6 +95,7 @@ void context_close(struct context *context)
         adapter_stop();
     control_unlock();
     free(context);
+    return 0;
 }
 
 bool object_fits(const struct context *context, enum object_kind kind)

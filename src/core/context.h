@@ -4,11 +4,13 @@
 #include "core/adapter.h"
 #include "core/device.h"
 #include "core/event_queue.h"
+#include "core/worker.h"
 
 struct context {
     struct list on_all;
     struct device *device;
     struct event_queue async_events;
+    struct worker worker;
     struct list objects; /* oldest first, so each comes after those that it uses */
     struct verbs_context verbs;
 };
@@ -21,8 +23,8 @@ static inline struct context *context_of(struct ibv_context *context)
 /* Leaves the tables of operations to the caller. Returns 0 or -errno. */
 int context_open(struct device *device, struct context **context);
 
-/* Frees whatever objects are left. */
-void context_close(struct context *context);
+/* Frees whatever objects are left. Returns 0, or -EDEADLK in a completion callback. */
+int context_close(struct context *context);
 
 enum object_kind {
     OBJECT_PD,

@@ -5,6 +5,7 @@
 
 #include "core/placement.h"
 #include "core/qp.h"
+#include "model/driver.h"
 
 /* A CQ that is never empty must not keep the rest of its engine waiting. */
 enum { POLLS_PER_FORCED_WORK = 16 };
@@ -24,11 +25,47 @@ static void host_free(struct model_cq *driver, struct block *block)
     arena_free(&home_adapter(&cq_of_driver(driver)->home)->member.arena, block);
 }
 
+static struct worker *worker_of(const struct cq *cq)
+{
+    return &context_of(cq->ibv.context)->worker;
+}
+
 static void host_cq_event(struct model_cq *driver)
 {
     struct cq *cq = cq_of_driver(driver);
-    if (cq->completion_events.queue)
+    if (cq->callback || (cq->ibv.channel && cq->model->profile.events_by_worker))
+        job_trigger(worker_of(cq), &cq->job);
+    else if (cq->ibv.channel)
         channel_raise(home_engine(&cq->home), &cq->completion_events);
+}
+
+static void run_on_worker(struct job *job)
+{
+    struct cq *cq = CONTAINER_OF(job, struct cq, job);
+    struct engine *engine = engine_lock(&cq->home);
+    cq_callback *callback = cq->callback;
+    void *argument = cq->callback_argument;
+    if (!callback && cq->ibv.channel)
+        channel_raise(engine, &cq->completion_events);
+    engine_unlock(engine);
+    if (callback)
+        callback(&cq->ibv, argument);
+}
+
+static uint32_t host_events_fetched(struct model_cq *driver)
+{
+    return cq_of_driver(driver)->completion_events.taken;
+}
+
+static void host_fail_qp(struct model_qp *driver)
+{
+    if (driver->state != IBV_QPS_RESET)
+        qp_enter_error(qp_of_driver(driver));
+}
+
+static void host_qp_event(struct model_qp *driver, enum ibv_event_type type)
+{
+    qp_raise(qp_of_driver(driver), type);
 }
 
 static void host_cq_error(struct model_cq *driver)
@@ -55,6 +92,9 @@ static const struct model_host host = {
     .start_cq_timer = host_start_cq_timer,
     .stop_cq_timer = host_stop_cq_timer,
     .doom_qp = qp_doom,
+    .fail_qp = host_fail_qp,
+    .qp_event = host_qp_event,
+    .events_fetched = host_events_fetched,
 };
 
 static void on_timer(struct timer *timer)
@@ -97,7 +137,7 @@ static void cq_release(struct object *object)
     free(cq);
 }
 
-static int cq_add(struct context *context, struct cq *cq, int entries)
+static int cq_add(struct context *context, struct cq *cq, uint32_t entries)
 {
     struct adapter *adapter;
     int error = adapter_get(&adapter);
@@ -105,7 +145,7 @@ static int cq_add(struct context *context, struct cq *cq, int entries)
         return error;
     int number = object_fits(context, OBJECT_CQ) ? id_pool_take(&adapter->cq_numbers) : -ENOMEM;
     if (number < 0)
-        return number;
+        return cq->model->profile.too_many_cqs ? -cq->model->profile.too_many_cqs : number;
     cq->ibv.handle = cq->driver.number = (uint32_t)number;
     cq->driver.qps = adapter->qps;
     home_init(&cq->home, adapter);
@@ -126,11 +166,16 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
     const struct model *model = context->device->model;
     struct ibv_context *ibv_context = &context->verbs.context;
     uint32_t flags = request->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? request->flags : 0;
-    if (request->comp_vector >= (uint32_t)ibv_context->num_comp_vectors ||
+    if (!cq_size_is_valid(model, (int)request->cqe) ||
+        request->comp_vector >= (uint32_t)ibv_context->num_comp_vectors ||
         (request->channel && request->channel->context != ibv_context))
         return -EINVAL;
     if (flags & ~model->profile.cq_flags)
         return -EOPNOTSUPP;
+    int error =
+        request->channel && model->profile.events_by_worker ? worker_start(&context->worker) : 0;
+    if (error)
+        return error;
 
     struct cq *cq = allocate_lines(offsetof(struct cq, driver) + model->cq_bytes);
     if (!cq)
@@ -146,12 +191,13 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
     if (request->channel)
         cq->completion_events.queue = &channel_of(request->channel)->events;
     timer_init(&cq->timer, on_timer);
+    job_init(&cq->job, run_on_worker);
     cq->model = model;
     cq->polled_empty = true;
     cq->driver.host = &host;
     cq->driver.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 
-    int error = WITH_CONTROL_LOCK(cq_add(context, cq, (int)request->cqe));
+    error = WITH_CONTROL_LOCK(cq_add(context, cq, model->cq_grant(request->cqe)));
     if (error)
         free(cq);
     else
@@ -163,8 +209,11 @@ int cq_destroy(struct cq *cq)
 {
     if (object_is_busy(&cq->object))
         return -EBUSY;
+    if (worker_is_caller(worker_of(cq)))
+        return -EDEADLK;
     /* The CQ stays usable meanwhile: programs poll and arm before they acknowledge. */
     if (!home_is_inherited(&cq->home)) {
+        job_close(worker_of(cq), &cq->job);
         events_await_acknowledgement(&cq->completion_events,
                                      ACKNOWLEDGEMENTS(&cq->ibv, comp_events_completed));
         events_await_acknowledgement(&cq->async_events,
@@ -179,6 +228,11 @@ static int resize_locked(struct cq *cq, int entries)
     if (!engine)
         return -EIO;
     int error = cq->model->cq_resize(&cq->driver, entries);
+    if (!error && cq->model->cq_finish_resize) {
+        engine_unlock(engine);
+        engine = engine_lock(&cq->home);
+        cq->model->cq_finish_resize(&cq->driver);
+    }
     publish_ring(cq);
     engine_unlock(engine);
     return error;
@@ -186,7 +240,7 @@ static int resize_locked(struct cq *cq, int entries)
 
 int cq_resize(struct cq *cq, int entries)
 {
-    return WITH_CONTROL_LOCK(resize_locked(cq, entries));
+    return cq->model->cq_resize ? WITH_CONTROL_LOCK(resize_locked(cq, entries)) : -EOPNOTSUPP;
 }
 
 int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us)
@@ -201,12 +255,36 @@ int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us)
     return error;
 }
 
-int cq_arm(struct cq *cq, bool solicited_only)
+int cq_set_callback(struct cq *cq, cq_callback *callback, void *argument)
+{
+    int error = callback ? worker_start(worker_of(cq)) : 0;
+    if (error)
+        return error;
+    struct engine *engine = engine_enter(&cq->home);
+    if (!engine)
+        return -EIO;
+    cq->callback = callback;
+    cq->callback_argument = argument;
+    engine_unlock(engine);
+    return 0;
+}
+
+int cq_view(struct cq *cq, struct ring_view *view)
 {
     struct engine *engine = engine_enter(&cq->home);
     if (!engine)
         return -EIO;
-    cq->model->cq_arm(&cq->driver, solicited_only);
+    *view = cq->model->cq_view(&cq->driver);
+    engine_unlock(engine);
+    return 0;
+}
+
+int cq_arm(struct cq *cq, bool solicited_only, int *missed)
+{
+    struct engine *engine = engine_enter(&cq->home);
+    if (!engine)
+        return -EIO;
+    *missed = cq->model->cq_arm(&cq->driver, solicited_only);
     engine_expect_sleep(engine);
     engine_unlock(engine);
     return 0;

@@ -4,6 +4,8 @@
 #include "core/channel.h"
 #include "model/model.h"
 
+typedef void cq_callback(struct ibv_cq *cq, void *argument);
+
 struct cq {
     union {
         struct ibv_cq ibv;
@@ -12,6 +14,9 @@ struct cq {
     struct object object;
     struct event_source completion_events, async_events;
     struct timer timer;
+    struct job job;
+    cq_callback *callback; /* takes the place of the channel; under the engine's lock */
+    void *callback_argument;
 
     /* An extended poll holds this, and no engine's lock, from its start to its end. */
     pthread_mutex_t batch_mutex;
@@ -34,7 +39,11 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
 int cq_destroy(struct cq *cq);
 int cq_resize(struct cq *cq, int entries);
 int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us);
-int cq_arm(struct cq *cq, bool solicited_only);
+/* Gives the model's report of missed events: 0, 1, or -1 if the ring is invalid. */
+int cq_arm(struct cq *cq, bool solicited_only, int *missed);
+/* NULL removes it. A run that has begun may still be using the earlier one. */
+int cq_set_callback(struct cq *cq, cq_callback *callback, void *argument);
+int cq_view(struct cq *cq, struct ring_view *view);
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc);
 
 /* Needs the engine's lock. */

@@ -16,14 +16,13 @@ static int device_count;
 static void describe_devices(void)
 {
     const struct settings *settings = settings_get();
-    if (!settings) {
+    const struct model *model = settings ? model_for(settings) : NULL;
+    if (!model) {
         device_count = -EINVAL;
         return;
     }
-    const struct model *model = model_in_use();
-    bool ethernet = settings->link_layer == LINK_LAYER_OF_MODEL
-                        ? model->profile.ethernet
-                        : settings->link_layer == LINK_LAYER_ETHERNET;
+    bool ethernet = settings->link_layer != LINK_LAYER_INFINIBAND &&
+                    model->profile.link_layers != INFINIBAND_ONLY;
     for (unsigned index = 0; index < settings->devices; index++) {
         struct device *device = &devices[index];
         struct ibv_device *ibv = &device->ibv;
@@ -89,6 +88,7 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
         .active_speed = SPEED_25_GBPS,
         .phys_state = PHYSICAL_LINK_UP,
         .link_layer = ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+        .flags = device->model->profile.ah_needs_grh ? IBV_QPF_GRH_REQUIRED : 0,
     };
     return 0;
 }
@@ -98,11 +98,12 @@ int device_query_gid(const struct device *device, uint32_t port, uint32_t index,
 {
     if (port != 1 || index >= device->port.gid_count)
         return -EINVAL;
+    bool is_roce = device->port.ethernet && device->ibv.transport_type == IBV_TRANSPORT_IB;
     *entry = (struct ibv_gid_entry){
         .gid = device->port.gids[index],
         .gid_index = index,
         .port_num = port,
-        .gid_type = device->port.ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
+        .gid_type = is_roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
         .ndev_ifindex = device->port.ethernet ? LOOPBACK_IFINDEX : 0,
     };
     return 0;

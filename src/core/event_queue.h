@@ -11,7 +11,7 @@
 struct event_source {
     struct event_queue *queue; /* NULL for a CQ without a channel */
     void *object;
-    uint32_t taken;
+    atomic_uint taken;
     bool muted;
 };
 

@@ -26,7 +26,7 @@ static void qp_release(struct object *object)
     struct qp *qp = CONTAINER_OF(object, struct qp, object);
     struct engine *engine = engine_enter(&qp->home);
     if (engine) {
-        qp_reset(qp);
+        qp_reset(qp, true);
         engine->adapter->qps[qpn_local(qp->driver.qpn)] = NULL;
         atomic_store(&qp->published->qpn, 0);
         engine_unlock(engine);
@@ -41,8 +41,11 @@ static void qp_release(struct object *object)
 static int allocate_queues(struct qp *qp, struct adapter *adapter)
 {
     const struct ibv_qp_cap *cap = &qp->attr.cap;
-    struct work_queue sends = send_queue_layout(cap, cap->max_send_wr);
-    struct work_queue receives = recv_queue_layout(cap->max_recv_wr, cap->max_recv_sge, false);
+    const struct model *model = qp->driver.model;
+    struct work_queue sends =
+        send_queue_layout(cap, model->spare_send_slots, model->send_note_bytes);
+    struct work_queue receives =
+        recv_queue_layout(cap->max_recv_wr, cap->max_recv_sge, false, model->recv_note_bytes);
     int error = arena_allocate(&adapter->member.arena, work_queue_bytes(&sends), &qp->send_block);
     if (!error && !qp->srq)
         error =
@@ -66,17 +69,21 @@ static void go_live(struct qp *qp, struct adapter *adapter, uint32_t qpn)
     struct published *own = adapter->member.published;
     qp->ibv.qp_num = qp->driver.qpn = qpn;
     qp->ibv.handle = qpn_local(qpn);
-    qp->own = own;
+    qp->driver.keys = own;
     qp->published = &own->qps[qpn_local(qpn)];
     qp->counters = &own->shards[qpn_shard(qpn)].counters[qp->port->index];
     route_init(&qp->route, adapter->link, &qp_route_owner, qpn);
-    requester_init(&qp->requester);
+    requester_init(qp);
     responder_init(&qp->responder);
     tell_channel(qp->ibv.send_cq, qpn);
     tell_channel(qp->ibv.recv_cq, qpn);
 
     struct engine *engine = engine_lock(&qp->home);
-    qp->published->pd = qp->pd;
+    if (qp->driver.model->qp_init)
+        qp->driver.model->qp_init(&qp->driver);
+    qp->driver.send_cq->shards |= 1U << qpn_shard(qpn);
+    qp->driver.recv_cq->shards |= 1U << qpn_shard(qpn);
+    qp->published->pd = qp->driver.pd;
     qp->published->type = (uint8_t)qp->driver.type;
     qp->published->port = qp->port->index;
     qp->published->send_cq = qp->driver.send_cq->number;
@@ -91,7 +98,8 @@ static void go_live(struct qp *qp, struct adapter *adapter, uint32_t qpn)
 
 static int qp_add(struct context *context, struct qp *qp)
 {
-    struct cq *send_cq = cq_of(qp->ibv.send_cq), *recv_cq = cq_of(qp->ibv.recv_cq);
+    struct cq *send_cq = cq_of(qp->ibv.send_cq);
+    struct cq *recv_cq = cq_of(qp->ibv.recv_cq);
     struct home *used[] = {&send_cq->home, &recv_cq->home, qp->srq ? &qp->srq->home : NULL};
     unsigned used_count = qp->srq ? 3 : 2;
     for (unsigned i = 0; i < used_count; i++)
@@ -181,16 +189,20 @@ int qp_create(struct pd *pd, struct ibv_qp_init_attr *request, struct qp **creat
     timer_init(&qp->doom_timer, on_doom);
     qp->port = &context->device->port;
     qp->srq = granted.srq ? srq_of(granted.srq) : NULL;
-    qp->pd = pd->ibv.handle;
-    qp->recv_pd = granted.srq ? granted.srq->pd->handle : qp->pd;
+    qp->recv_pd = granted.srq ? granted.srq->pd->handle : pd->ibv.handle;
+    qp->is_iwarp = model->profile.transport == IBV_TRANSPORT_IWARP;
     qp->attr.cap = granted.cap;
     qp->driver = (struct model_qp){
         .model = model,
         .type = granted.qp_type,
         .signal_all = granted.sq_sig_all,
+        .ethernet = qp->port->ethernet,
+        .attr = &qp->attr,
+        .pd = pd->ibv.handle,
         .send_cq = &cq_of(granted.send_cq)->driver,
         .recv_cq = &cq_of(granted.recv_cq)->driver,
     };
+    qp_default_attributes(qp);
 
     error = WITH_CONTROL_LOCK(qp_add(context, qp));
     if (error) {

@@ -15,12 +15,12 @@ struct qp {
 
     /* The rest is under the engine's lock. */
     alignas(CACHE_LINE) struct home home;
-    const struct published *own; /* for its keys */
     struct published_qp *published;
     struct port_counters *counters;
     const struct port_address *port;
     struct srq *srq;
-    uint32_t pd, recv_pd;
+    uint32_t recv_pd;
+    bool is_iwarp; /* see struct model_profile */
     struct route route;
     struct requester requester;
     struct responder responder;
@@ -59,7 +59,8 @@ void qp_enter_error(struct qp *qp);
 void qp_fail_send_queue(struct qp *qp);
 
 /* Drops all work and completions, and leaves the QP as it was created. */
-void qp_reset(struct qp *qp);
+void qp_reset(struct qp *qp, bool destroying);
+void qp_default_attributes(struct qp *qp);
 
 /* See doom_qp in struct model_host. */
 void qp_doom(struct model_qp *driver);
@@ -81,7 +82,8 @@ static inline bool qp_is_reliable(const struct qp *qp)
 
 static inline bool qp_can_send(const struct qp *qp)
 {
-    return qp->driver.state == IBV_QPS_RTS || qp->driver.state == IBV_QPS_SQD;
+    return qp->driver.state == IBV_QPS_RTS || qp->driver.state == IBV_QPS_SQD ||
+           (qp->is_iwarp && qp->driver.state == IBV_QPS_RTR);
 }
 
 static inline bool qp_can_receive(const struct qp *qp)

@@ -56,25 +56,31 @@ void qp_fail_send_queue(struct qp *qp)
     qp->driver.model->qp_flush(&qp->driver);
 }
 
-static void empty_queue(struct work_queue *queue)
+void qp_default_attributes(struct qp *qp)
 {
-    if (!queue->shared)
-        queue->posted = queue->retired = queue->finished = 0;
+    qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+    if (!qp->is_iwarp)
+        return;
+    /* TCP would do the retrying. It gives up on a dead peer, and never on a slow one. */
+    qp->attr.timeout = 14;
+    qp->attr.retry_cnt = qp->attr.rnr_retry = MAX_RETRIES;
+    qp->attr.path_mtu = PORT_MTU;
+    qp->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+    qp->attr.max_rd_atomic = 1;
+    qp->attr.max_dest_rd_atomic = (uint8_t)qp->driver.model->profile.device.max_qp_rd_atom;
 }
 
-void qp_reset(struct qp *qp)
+void qp_reset(struct qp *qp, bool destroying)
 {
+    responder_reset(qp);
+    qp->driver.model->qp_clean(&qp->driver, destroying);
     set_state(qp, IBV_QPS_RESET);
     revoke_short_cuts(qp);
     timer_stop(&qp->doom_timer);
     requester_stop(qp);
-    requester_init(&qp->requester);
-    responder_reset(qp);
+    requester_init(qp);
     qp->route.link->ops->disconnect(&qp->route);
-    qp->driver.model->qp_clean(&qp->driver);
-    empty_queue(qp->driver.send_queue);
-    empty_queue(qp->driver.recv_queue);
-    qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+    qp_default_attributes(qp);
     qp->published->expected_psn = 0;
 }
 
@@ -152,7 +158,7 @@ static void move(struct qp *qp, enum ibv_qp_state to)
 {
     enum ibv_qp_state from = qp->driver.state;
     if (to == IBV_QPS_RESET) {
-        qp_reset(qp);
+        qp_reset(qp, false);
         return;
     }
     if (to == IBV_QPS_ERR) {
@@ -162,16 +168,22 @@ static void move(struct qp *qp, enum ibv_qp_state to)
     }
     qp->responder.established |= to == IBV_QPS_RTS;
     set_state(qp, to);
-    if (to == IBV_QPS_RTS)
+    if (from == IBV_QPS_SQE && qp->driver.model->qp_recover)
+        qp->driver.model->qp_recover(&qp->driver);
+    if (to != IBV_QPS_SQD && qp_can_send(qp))
         requester_start(qp, from);
     else if (to == IBV_QPS_SQD && from == IBV_QPS_RTS)
         requester_drain(qp);
 }
 
-static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
+static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
 {
+    const struct model *model = qp->driver.model;
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->driver.state;
-    int error = qp_check_transition(qp->driver.type, qp->driver.state, to, mask);
+    int error = qp->is_iwarp ? iwarp_check_transition(qp->driver.state, to, &mask)
+                             : qp_check_transition(qp->driver.type, qp->driver.state, to, mask);
+    if (!error && model->qp_vet_move)
+        error = model->qp_vet_move(&qp->driver, to, attr);
     if (!error)
         error = check_values(qp, attr, mask);
     if (!error)
@@ -198,7 +210,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     struct engine *engine = engine_enter(&qp->home);
     if (!engine)
         return -EIO;
-    int error = modify_locked(qp, attr, mask);
+    struct ibv_qp_attr vetted = *attr;
+    int error = modify_locked(qp, &vetted, mask);
     engine_unlock(engine);
     return error;
 }

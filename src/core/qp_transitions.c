@@ -67,3 +67,18 @@ int qp_check_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_
     }
     return -EINVAL;
 }
+
+int iwarp_check_transition(enum ibv_qp_state from, enum ibv_qp_state to, unsigned *mask)
+{
+    const unsigned address = IBV_QP_AV | IBV_QP_DEST_QPN;
+    bool connects = from == IBV_QPS_INIT && to == IBV_QPS_RTR;
+    /* The path MTU is kept for the sake of peers of other models, which insist on theirs. */
+    *mask &= IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_QP_RD_ATOMIC |
+             IBV_QP_MAX_DEST_RD_ATOMIC | (connects ? address | IBV_QP_PATH_MTU : 0);
+    if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) {
+        *mask = 0;
+        return qp_check_transition(IBV_QPT_RC, from, to, 0);
+    }
+    bool in_order = to <= IBV_QPS_RTS && (to == from + 1 || to == from);
+    return in_order && (!connects || (*mask & address) == address) ? 0 : -EINVAL;
+}

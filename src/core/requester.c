@@ -12,8 +12,6 @@ enum {
     COPY_TURN_BYTES = 8 << 20,  /* bounds how long we hold the engine's lock */
 };
 
-#define OWN_QKEY_BIT 0x80000000U
-
 bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
                             uint32_t length, struct buffers *buffers)
 {
@@ -22,9 +20,9 @@ bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t 
             buffers->pieces[buffers->count++] = (struct iovec){(char *)wqe->sges + offset, length};
         return true;
     }
-    struct sge_list list = {wqe->sges, wqe->sge_count, qp->pd,
+    struct sge_list list = {wqe->sges, wqe->sge_count, qp->driver.pd,
                             opcode_has_response(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0};
-    enum ibv_wc_status status = buffers_find(buffers, qp->own, list, offset, length);
+    enum ibv_wc_status status = buffers_find(buffers, qp->driver.keys, list, offset, length);
     if (LIKELY(status == IBV_WC_SUCCESS))
         return true;
     wqe->status = (uint8_t)status;
@@ -43,6 +41,14 @@ static void check_locally(const struct qp *qp, struct send_wqe *wqe)
         buffers.count = 0;
         requester_find_buffers(qp, wqe, 0, wqe->length, &buffers);
     }
+}
+
+/* On iWARP, a READ that is done at once would leave later work nothing to overtake. */
+static bool may_take_short_cut(const struct qp *qp, const struct send_wqe *wqe)
+{
+    if (wqe->opcode == IBV_WR_RDMA_READ)
+        return !qp->is_iwarp || qp->requester.started == qp->driver.send_queue->posted;
+    return wqe->opcode == IBV_WR_RDMA_WRITE;
 }
 
 /* Gives the next WQE its PSNs, unless it has to wait for earlier ones. */
@@ -71,8 +77,7 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
     requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
     requester->started++;
     requester->responses_due += has_response;
-    requester->copying = is_oldest && wqe->length > 0 &&
-                         (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_READ);
+    requester->copying = is_oldest && wqe->length > 0 && may_take_short_cut(qp, wqe);
     return true;
 }
 
@@ -91,6 +96,10 @@ static struct packet request_packet(const struct qp *qp, const struct send_wqe *
     };
     uint32_t psn = psn_add(wqe->first_psn, offset >> mtu_shift(qp->attr.path_mtu));
     struct packet packet = qp_packet(qp, packet_opcodes[wqe->opcode], psn);
+    if (UNLIKELY(qp->requester.next == qp->requester.opening && offset == 0))
+        packet.flags = PACKET_OPENING;
+    if (UNLIKELY(qp->is_iwarp))
+        packet.flags |= PACKET_ANY_PSN;
     packet.remote.address = wqe->remote.address + offset;
     packet.remote.key = wqe->remote.key;
     packet.remote.total = wqe->length - offset;
@@ -145,7 +154,7 @@ static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
             return false;
         struct packet packet = request_packet(qp, wqe, *offset);
         packet.length = (uint16_t)length;
-        packet.flags = *offset == 0 ? PACKET_FIRST : 0;
+        packet.flags |= *offset == 0 ? PACKET_FIRST : 0;
         if (*offset + length == wqe->length)
             mark_last(&packet, wqe);
         if (!send_packet(qp, &packet, buffers.pieces, buffers.count))
@@ -161,7 +170,7 @@ static bool send_request_for_response(struct qp *qp, const struct send_wqe *wqe)
     struct iovec piece = {&operands, sizeof operands};
     bool is_atomic = opcode_is_atomic(wqe->opcode);
     struct packet packet = request_packet(qp, wqe, qp->requester.offset);
-    packet.flags = PACKET_FIRST | PACKET_LAST;
+    packet.flags |= PACKET_FIRST | PACKET_LAST;
     packet.length = is_atomic ? sizeof operands : 0;
     return send_packet(qp, &packet, &piece, is_atomic);
 }

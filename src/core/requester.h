@@ -22,6 +22,7 @@ struct requester {
     uint32_t next;    /* the WQE being sent, */
     uint32_t offset;  /* and how much of it has gone */
     uint32_t started; /* the WQEs before this have their PSNs */
+    uint32_t opening; /* the first since the reset */
     uint32_t next_psn;
     uint32_t acked_psn;       /* the first that is not acknowledged */
     uint32_t response_offset; /* how much of the oldest WQE's response has come */
@@ -46,7 +47,7 @@ bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 
 /* requester_answers.c */
 
-void requester_init(struct requester *requester);
+void requester_init(struct qp *qp);
 void requester_start(struct qp *qp, enum ibv_qp_state from);
 void requester_drain(struct qp *qp);
 void requester_stop(struct qp *qp);

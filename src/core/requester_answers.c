@@ -25,7 +25,18 @@ static struct send_wqe *oldest_wqe(const struct qp *qp)
     return send_wqe_at(qp->driver.send_queue, qp->driver.send_queue->finished);
 }
 
-static void complete_oldest(struct qp *qp, const struct send_wqe *wqe)
+/* An iWARP READ ends as an incoming message, so its entry is made even if it is not signaled. */
+static void report(struct qp *qp, struct send_wqe *wqe, uint32_t position)
+{
+    if (!wqe->reported && ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS ||
+                           (qp->is_iwarp && wqe->opcode == IBV_WR_RDMA_READ))) {
+        struct completion completion = send_completion(&qp->driver, position, wqe->status);
+        cq_complete(qp->driver.send_cq, &completion);
+    }
+    wqe->reported = true;
+}
+
+static void complete_oldest(struct qp *qp, struct send_wqe *wqe)
 {
     struct requester *requester = &qp->requester;
     uint32_t position = qp->driver.send_queue->finished++;
@@ -34,9 +45,21 @@ static void complete_oldest(struct qp *qp, const struct send_wqe *wqe)
         requester->next++;
         requester->offset = 0;
     }
-    if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS) {
-        struct completion completion = send_completion(&qp->driver, position, wqe->status);
-        cq_complete(qp->driver.send_cq, &completion);
+    report(qp, wqe, position);
+}
+
+/* iWARP reports what is acknowledged without waiting for the response to an earlier READ. */
+static void report_overtakers(struct qp *qp)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    uint32_t first_psn = oldest_wqe(qp)->first_psn;
+    uint32_t acked = psn_distance(first_psn, qp->requester.acked_psn);
+    for (uint32_t position = queue->finished + 1; position != qp->requester.started; position++) {
+        struct send_wqe *wqe = send_wqe_at(queue, position);
+        if (psn_distance(first_psn, wqe->first_psn) + wqe->psn_count > acked)
+            return;
+        if (!opcode_has_response(wqe->opcode))
+            report(qp, wqe, position);
     }
 }
 
@@ -51,10 +74,13 @@ void requester_retire(struct qp *qp)
 {
     struct requester *requester = &qp->requester;
     while (has_outstanding(qp)) {
-        const struct send_wqe *wqe = oldest_wqe(qp);
+        struct send_wqe *wqe = oldest_wqe(qp);
         bool failed = wqe->status != IBV_WC_SUCCESS;
-        if (!failed && !is_done(requester, wqe))
+        if (!failed && !is_done(requester, wqe)) {
+            if (UNLIKELY(qp->is_iwarp))
+                report_overtakers(qp);
             return;
+        }
         complete_oldest(qp, wqe);
         if (UNLIKELY(failed)) {
             qp_fail_send_queue(qp);
@@ -272,10 +298,11 @@ void requester_on_response(struct qp *qp, const struct packet *packet, const voi
     requester_run(qp);
 }
 
-void requester_init(struct requester *requester)
+void requester_init(struct qp *qp)
 {
-    *requester = (struct requester){0};
-    timer_init(&requester->timer, on_timer);
+    uint32_t first = qp->driver.send_queue->finished;
+    qp->requester = (struct requester){.next = first, .started = first, .opening = first};
+    timer_init(&qp->requester.timer, on_timer);
 }
 
 void requester_start(struct qp *qp, enum ibv_qp_state from)

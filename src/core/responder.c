@@ -11,12 +11,22 @@ enum { MAX_HOLDS = 250 };
 
 static const struct answer accepted = {.kind = ANSWER_ACCEPTED}, dropped = {.kind = ANSWER_NONE};
 
+static enum ibv_event_type event_for(const struct qp *qp, const struct packet *packet,
+                                     enum answer_kind kind)
+{
+    if (qp->is_iwarp && packet->opcode == PACKET_WRITE)
+        return IBV_EVENT_QP_REQ_ERR;
+    if (kind == ANSWER_ACCESS_ERROR)
+        return IBV_EVENT_QP_ACCESS_ERR;
+    return qp->is_iwarp ? IBV_EVENT_QP_FATAL : IBV_EVENT_QP_REQ_ERR;
+}
+
 struct answer responder_refuse(struct qp *qp, const struct packet *packet, enum answer_kind kind)
 {
     qp->responder.in_message = false;
     if (!qp_is_reliable(qp))
         return dropped;
-    qp_raise(qp, kind == ANSWER_ACCESS_ERROR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    qp_raise(qp, event_for(qp, packet, kind));
     qp_enter_error(qp);
     return (struct answer){.kind = (uint8_t)kind, .psn = packet->psn};
 }
@@ -27,7 +37,7 @@ enum answer_kind responder_admit(const struct qp *qp, struct access access, void
         return ANSWER_INVALID_REQUEST;
     /* The specification checks no key when there are no bytes. */
     uint64_t address = 0;
-    if (access.length > 0 && access_check(qp->own, &access, &address) != ACCESS_GRANTED)
+    if (access.length > 0 && access_check(qp->driver.keys, &access, &address) != ACCESS_GRANTED)
         return ANSWER_ACCESS_ERROR;
     *memory = address_to_pointer(address);
     return ANSWER_ACCEPTED;
@@ -56,6 +66,8 @@ static void on_hold_timer(struct timer *timer)
 static COLD struct answer no_receive(struct qp *qp, const struct packet *packet)
 {
     struct responder *responder = &qp->responder;
+    if (qp->is_iwarp)
+        return responder_refuse(qp, packet, ANSWER_OPERATION_ERROR);
     if (qp_is_reliable(qp)) {
         responder->refusing = true;
         return (struct answer){ANSWER_RNR, qp->attr.min_rnr_timer, packet->psn};
@@ -105,7 +117,8 @@ static struct answer store_in_receive(struct qp *qp, const struct packet *packet
     struct sge_list list = {wqe->sges, wqe->sge_count, qp->recv_pd, IBV_ACCESS_LOCAL_WRITE};
     struct buffers buffers;
     buffers.count = 0;
-    enum ibv_wc_status status = buffers_find(&buffers, qp->own, list, offset, packet->length);
+    enum ibv_wc_status status =
+        buffers_find(&buffers, qp->driver.keys, list, offset, packet->length);
     if (LIKELY(status == IBV_WC_SUCCESS)) {
         dma_scatter(buffers.pieces, buffers.count, payload);
         return accepted;
@@ -181,7 +194,7 @@ static struct answer on_write(struct qp *qp, const struct packet *packet, const 
         return responder_refuse(qp, packet, ANSWER_INVALID_REQUEST);
 
     /* Always all that is left, so that a write which would stray changes no byte. */
-    struct access access = {responder->key, qp->pd, IBV_ACCESS_REMOTE_WRITE,
+    struct access access = {responder->key, qp->driver.pd, IBV_ACCESS_REMOTE_WRITE,
                             responder->address + responder->offset, left};
     void *memory;
     enum answer_kind verdict = responder_admit(qp, access, &memory);
@@ -192,6 +205,16 @@ static struct answer on_write(struct qp *qp, const struct packet *packet, const 
     if (packet->length > 0)
         dma_copy_tail_last(memory, payload, packet->length);
     return advance_message(qp, packet, responder->offset);
+}
+
+/* On InfiniBand, only for a message that is one packet by either MTU. */
+static bool other_mtu_will_do(const struct qp *qp, const struct packet *packet)
+{
+    uint32_t length = packet->opcode >= PACKET_READ ? packet->remote.total : packet->length;
+    if (packet->mtu < IBV_MTU_256 || packet->mtu > IBV_MTU_4096)
+        return false;
+    return qp->is_iwarp || ((packet->flags & PACKET_FIRST) && (packet->flags & PACKET_LAST) &&
+                            length <= mtu_bytes(min_u32(packet->mtu, qp->attr.path_mtu)));
 }
 
 /* Whether a wire would have carried this as packets that suit our path MTU, in a legal order. */
@@ -205,11 +228,10 @@ static bool is_well_formed(const struct qp *qp, const struct packet *packet)
         return false;
     if (has_response && (!qp_is_reliable(qp) || (packet->flags & whole) != whole))
         return false;
-    if (UNLIKELY(packet->mtu != qp->attr.path_mtu))
-        return packet->mtu >= IBV_MTU_256 && packet->mtu <= IBV_MTU_4096 &&
-               (packet->flags & whole) == whole && packet_psn_count(packet) == 1 &&
-               (has_response ? packet->remote.total : packet->length) <=
-                   mtu_bytes(qp->attr.path_mtu);
+    if (UNLIKELY(packet->mtu != qp->attr.path_mtu) && !other_mtu_will_do(qp, packet))
+        return false;
+    if (UNLIKELY(qp->is_iwarp && (packet->flags & PACKET_IMMEDIATE)))
+        return false;
     return (packet->flags & PACKET_LAST) ||
            (packet->length > 0 && packet->length % mtu_bytes(packet->mtu) == 0);
 }
@@ -245,6 +267,18 @@ static COLD struct answer on_out_of_sequence(struct qp *qp, const struct packet 
     return (struct answer){.kind = ANSWER_BAD_SEQUENCE, .psn = expected};
 }
 
+/* Where either end is iWARP, the opening packet sets the PSN, and none counts before it. */
+static bool agree_on_psn(struct qp *qp, const struct packet *packet)
+{
+    if (qp->is_iwarp || (packet->flags & PACKET_ANY_PSN)) {
+        if (!(packet->flags & PACKET_OPENING))
+            return false;
+        qp->published->expected_psn = packet->psn & PSN_MASK;
+    }
+    qp->responder.psn_is_agreed = true;
+    return true;
+}
+
 struct answer responder_on_request(struct qp *qp, const struct packet *packet, const void *payload)
 {
     struct responder *responder = &qp->responder;
@@ -252,10 +286,14 @@ struct answer responder_on_request(struct qp *qp, const struct packet *packet, c
     if (qp->driver.type == IBV_QPT_UD)
         return on_datagram(qp, packet, payload);
     if (UNLIKELY(packet->opcode == PACKET_SKIP)) {
-        if (packet->psn == *expected_psn)
+        if (packet->psn == *expected_psn) {
             *expected_psn = packet->remote.total & PSN_MASK;
+            responder->psn_is_agreed = true;
+        }
         return accepted;
     }
+    if (UNLIKELY(!responder->psn_is_agreed) && !agree_on_psn(qp, packet))
+        return dropped;
     /* An unreliable connection starts afresh with each message. */
     if (!qp_is_reliable(qp) && (packet->flags & PACKET_FIRST)) {
         *expected_psn = packet->psn & PSN_MASK;

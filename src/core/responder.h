@@ -16,12 +16,14 @@ struct reply {
     uint64_t address_or_value;
     uint32_t key, length;
     uint32_t psn;
+    uint8_t mtu;
     bool is_atomic;
 };
 
 struct responder {
     /* The expected PSN is in the QP's published record. */
-    bool established;
+    bool established; /* it is in RTS or has been reached */
+    bool psn_is_agreed;
     bool refusing; /* a refusal has gone out: drop all until the refused request comes again */
 
     /* The message that is coming in. */

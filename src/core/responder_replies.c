@@ -36,14 +36,14 @@ static int send_next_fragment(struct qp *qp)
     bool last = offset + length == reply->length;
     struct packet packet =
         qp_packet(qp, reply->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
-                  psn_add(reply->psn, offset >> mtu_shift(qp->attr.path_mtu)));
+                  psn_add(reply->psn, offset >> mtu_shift(reply->mtu)));
     packet.flags = (offset == 0 ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
     packet.length = (uint16_t)length;
 
     struct iovec piece = {&reply->address_or_value, length};
     if (!reply->is_atomic) {
         /* The region may have gone since the request was accepted. */
-        struct access access = {reply->key, qp->pd, IBV_ACCESS_REMOTE_READ,
+        struct access access = {reply->key, qp->driver.pd, IBV_ACCESS_REMOTE_READ,
                                 reply->address_or_value + offset, length};
         enum answer_kind verdict = responder_admit(qp, access, &piece.iov_base);
         if (verdict != ANSWER_ACCEPTED) {
@@ -89,7 +89,8 @@ static enum answer_kind admit(const struct qp *qp, const struct packet *packet, 
     if (!has_room_for_reply(qp) || length > MAX_MESSAGE_BYTES)
         return ANSWER_INVALID_REQUEST;
     return responder_admit(
-        qp, (struct access){packet->remote.key, qp->pd, right, packet->remote.address, length},
+        qp,
+        (struct access){packet->remote.key, qp->driver.pd, right, packet->remote.address, length},
         memory);
 }
 
@@ -103,7 +104,8 @@ struct answer responder_on_read(struct qp *qp, const struct packet *packet)
     return queue_reply(qp, (struct reply){.address_or_value = packet->remote.address,
                                           .key = packet->remote.key,
                                           .length = packet->remote.total,
-                                          .psn = packet->psn});
+                                          .psn = packet->psn,
+                                          .mtu = packet->mtu});
 }
 
 struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, const void *payload)
@@ -111,7 +113,8 @@ struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, co
     struct atomic_operands operands;
     void *memory = NULL;
     enum answer_kind verdict = ANSWER_INVALID_REQUEST;
-    if (packet->length == sizeof operands && packet->remote.address % ATOMIC_BYTES == 0)
+    if (qp->driver.model->profile.device.atomic_cap != IBV_ATOMIC_NONE &&
+        packet->length == sizeof operands && packet->remote.address % ATOMIC_BYTES == 0)
         verdict = admit(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, ATOMIC_BYTES, &memory);
     /* A zero-based region may start anywhere. */
     if (verdict == ANSWER_ACCEPTED && (uintptr_t)memory % ATOMIC_BYTES != 0)
@@ -130,6 +133,7 @@ struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, co
     return queue_reply(qp, (struct reply){.address_or_value = before,
                                           .length = ATOMIC_BYTES,
                                           .psn = packet->psn,
+                                          .mtu = packet->mtu,
                                           .is_atomic = true});
 }
 
@@ -140,12 +144,12 @@ bool responder_replay(struct qp *qp, const struct packet *packet)
         uint32_t position = responder->accepted - age;
         const struct reply *reply = reply_at(responder, position);
         uint32_t psns_in = psn_distance(reply->psn, packet->psn);
-        if (psns_in >= psn_count(reply->length, qp->attr.path_mtu))
+        if (psns_in >= psn_count(reply->length, reply->mtu))
             continue;
         /* The requester repeats its requests in order; the first of them sets us back. */
         if (position != responder->send_until || responder->sending == responder->send_until) {
             responder->sending = position;
-            responder->sending_offset = psns_in << mtu_shift(qp->attr.path_mtu);
+            responder->sending_offset = psns_in << mtu_shift(reply->mtu);
         }
         responder->send_until = position + 1;
         responder_send_replies(qp);

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "core/adapter.h"
 #include "fabric/connection.h"
 
@@ -99,7 +99,8 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
 
 static uint64_t supervise_all(struct adapter *adapter, struct supervision *supervisions, bool woken)
 {
-    uint64_t now = clock_now(), due = NEVER;
+    uint64_t now = clock_now();
+    uint64_t due = NEVER;
     for (unsigned i = 0; i < SHARD_COUNT; i++) {
         if (woken || supervisions[i].due <= now)
             supervisions[i].due = supervise(&adapter->engines[i], &supervisions[i], now);
@@ -141,16 +142,9 @@ int service_start(struct adapter *adapter)
     if (service->kick_fd < 0)
         return -errno;
 
-    /* The thread inherits the mask, and must take none of the application's signals. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = -pthread_create(&service->thread, NULL, run_service, adapter);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = thread_start(&service->thread, "anyverbs", run_service, adapter);
     if (error)
         descriptor_close(&service->kick_fd);
-    else
-        pthread_setname_np(service->thread, "anyverbs");
     return error;
 }
 

@@ -55,7 +55,8 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *request, struct srq **cr
     srq->events = (struct event_source){.queue = &context->async_events, .object = &srq->ibv};
     srq->model = model;
 
-    struct work_queue layout = recv_queue_layout(attr->max_wr, max_u32(attr->max_sge, 1), true);
+    struct work_queue layout =
+        recv_queue_layout(attr->max_wr, max_u32(attr->max_sge, 1), true, model->recv_note_bytes);
     int error = WITH_CONTROL_LOCK(srq_add(context, srq, &layout));
     if (error) {
         free(srq);

@@ -289,8 +289,11 @@ int connections_open(struct member *self)
 
 void connections_close(struct member *self)
 {
-    while (!list_is_empty(&self->connections))
-        drop(self, CONTAINER_OF(self->connections.next, struct connection, node));
+    LIST_FOR_EACH (node, &self->connections)
+        unwatch(self, CONTAINER_OF(node, struct connection, node));
+    for (uint32_t member = 0; member < MEMBER_SLOTS; member++)
+        if (self->peers[member])
+            peer_remove(self->peers[member]);
 }
 
 void connections_abandon(struct member *self)

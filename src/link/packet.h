@@ -52,7 +52,9 @@ enum packet_flags {
     PACKET_LAST = 1 << 1,
     PACKET_IMMEDIATE = 1 << 2,
     PACKET_SOLICITED = 1 << 3,
-    PACKET_GRH = 1 << 4, /* a datagram's payload starts with its GRH */
+    PACKET_GRH = 1 << 4,     /* a datagram's payload starts with its GRH */
+    PACKET_OPENING = 1 << 5, /* the first request of a connection */
+    PACKET_ANY_PSN = 1 << 6, /* the requester has no agreed PSN: take the opening packet's */
 };
 
 enum answer_kind {

@@ -3,5 +3,18 @@ target_sources(adapter PRIVATE
   models.c
   notifier.c
   work_queue.c
+  cxgb4/device.c
+  cxgb4/driver.c
+  cxgb4/poll.c
+  ehca/device.c
+  ehca/driver.c
+  ehca/poll.c
+  mlx4/device.c
+  mlx4/driver.c
+  mlx4/poll.c
   native/native.c
+  pvrdma/device.c
+  pvrdma/driver.c
+  rdmavt/device.c
+  rdmavt/driver.c
 )

@@ -1,5 +1,50 @@
 #include "model/driver.h"
 
+int post_srq_recv_checked(struct work_queue *queue, struct ibv_recv_wr *wr,
+                          struct ibv_recv_wr **bad)
+{
+    return POST_CHAIN(append_recv, queue, wr, bad);
+}
+
+int post_recv_checked(struct model_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    if (UNLIKELY(qp->state == IBV_QPS_RESET || qp->recv_queue->shared))
+        return refuse_receives(wr, bad, -EINVAL);
+    return POST_CHAIN(append_recv, qp->recv_queue, wr, bad);
+}
+
+int grant_within_limits(const struct model *model, struct ibv_qp_init_attr *request)
+{
+    const struct ibv_device_attr *limits = &model->profile.device;
+    struct ibv_qp_cap *cap = &request->cap;
+    if (!(model->profile.qp_types & BIT_FOR(request->qp_type)) ||
+        max_u32(cap->max_send_wr, cap->max_recv_wr) > (uint32_t)limits->max_qp_wr ||
+        max_u32(cap->max_send_sge, cap->max_recv_sge) > (uint32_t)limits->max_sge)
+        return -EINVAL;
+    cap->max_send_sge = max_u32(cap->max_send_sge, 1);
+    if (!request->srq)
+        cap->max_recv_sge = max_u32(cap->max_recv_sge, 1);
+    return 0;
+}
+
+uint32_t one_less_than_pow2(uint32_t entries)
+{
+    return round_up_pow2(entries + 1) - 1;
+}
+
+void free_ring(struct model_cq *cq)
+{
+    cq->host->free(cq, &cq->ring);
+}
+
+void fail_overrun_cq(struct model_cq *cq, bool *failed, struct model_qp *qp)
+{
+    if (!*failed)
+        cq->host->cq_error(cq);
+    *failed = true;
+    cq->host->doom_qp(qp);
+}
+
 struct completion send_completion(struct model_qp *qp, uint32_t position, enum ibv_wc_status status)
 {
     static const uint8_t completion_opcodes[] = {
@@ -25,24 +70,51 @@ struct completion send_completion(struct model_qp *qp, uint32_t position, enum i
     };
 }
 
-void flush_by_device(struct model_qp *qp)
+void free_slot_of_lost_entry(const struct completion *completion)
 {
-    struct work_queue *sends = qp->send_queue, *receives = qp->recv_queue;
-    while (sends->finished != sends->posted) {
-        struct completion flush = send_completion(qp, sends->finished++, IBV_WC_WR_FLUSH_ERR);
+    if (!completion->is_send && completion->qp->recv_queue->shared)
+        recv_queue_retire(completion->qp->recv_queue, completion->index);
+}
+
+void flush_sends_by_device(struct model_qp *qp)
+{
+    struct work_queue *queue = qp->send_queue;
+    while (queue->finished != queue->posted) {
+        struct completion flush = send_completion(qp, queue->finished++, IBV_WC_WR_FLUSH_ERR);
         qp->model->complete(qp->send_cq, &flush);
     }
-    if (qp->state != IBV_QPS_ERR || receives->shared)
-        return;
-    while (receives->finished != receives->posted) {
-        uint32_t position = receives->finished++;
+}
+
+void flush_receives_by_device(struct model_qp *qp)
+{
+    struct work_queue *queue = qp->recv_queue;
+    while (qp->state == IBV_QPS_ERR && !queue->shared && queue->finished != queue->posted) {
+        uint32_t position = queue->finished++;
         struct completion flush = {
             .qp = qp,
-            .cookie = recv_wqe_at(receives, position)->cookie,
+            .cookie = recv_wqe_at(queue, position)->cookie,
             .index = position,
             .status = IBV_WC_WR_FLUSH_ERR,
             .opcode = IBV_WC_RECV,
         };
         qp->model->complete(qp->recv_cq, &flush);
     }
+}
+
+void flush_by_device(struct model_qp *qp)
+{
+    flush_sends_by_device(qp);
+    flush_receives_by_device(qp);
+}
+
+static void restart_queue(struct work_queue *queue)
+{
+    if (!queue->shared)
+        queue->posted = queue->retired = queue->finished = 0;
+}
+
+void restart_queues(struct model_qp *qp)
+{
+    restart_queue(qp->send_queue);
+    restart_queue(qp->recv_queue);
 }

@@ -31,12 +31,18 @@ struct model_host {
     void (*stop_cq_timer)(struct model_cq *cq);
     /* Soon after this call returns, queues IBV_EVENT_QP_FATAL and puts the QP in error. */
     void (*doom_qp)(struct model_qp *qp);
+    /* Puts the QP in error now, without an event. Only for the driver half. */
+    void (*fail_qp)(struct model_qp *qp);
+    void (*qp_event)(struct model_qp *qp, enum ibv_event_type type);
+    /* How many completion events the application has fetched. */
+    uint32_t (*events_fetched)(struct model_cq *cq);
 };
 
 /* A model's own CQ structure starts with this. */
 struct model_cq {
     const struct model_host *host;
     struct model_qp *const *qps; /* this process's, by qpn_local(); NULL where there is none */
+    uint32_t shards;             /* a bit for each in which it has had a QP */
     uint32_t number;
     bool ignore_overrun;
     /* The model sets these. Core reports `entries` as the CQ's size and publishes the ring. */
@@ -50,7 +56,10 @@ struct model_qp {
     uint32_t qpn;
     enum ibv_qp_type type;
     enum ibv_qp_state state;
-    bool signal_all;
+    bool signal_all, ethernet;
+    const struct ibv_qp_attr *attr;
+    const struct published *keys;
+    uint32_t pd;
     struct model_cq *send_cq, *recv_cq;
     struct work_queue *send_queue;
     struct work_queue *recv_queue; /* its own, or its SRQ's */
@@ -75,44 +84,83 @@ struct completion {
 
 #define BIT_FOR(value) (1U << (value))
 
+enum link_layers { ETHERNET_ONLY, INFINIBAND_ONLY, ETHERNET_OR_INFINIBAND };
+
 struct model_profile {
     enum ibv_node_type node_type;
+    /* iWARP has no PSNs to agree on and no RNR, sends from RTR, and completes out of order. */
     enum ibv_transport_type transport;
-    bool ethernet;                 /* unless --link-layer says otherwise */
+    enum link_layers link_layers;
     struct ibv_device_attr device; /* ids, limits and flags; core adds the GUIDs */
+    uint32_t qp_types;             /* BIT_FOR each enum ibv_qp_type */
     uint32_t opcodes;              /* BIT_FOR each enum ibv_wr_opcode */
     uint32_t cq_flags;             /* those of ibv_create_cq_ex that it takes */
+    int too_many_cqs;              /* the errno, if it is not ENOMEM */
+    bool ah_needs_grh;
+    bool events_by_worker; /* channel events too go through the device's worker */
 };
 
+/* A CQ's ring as it is now, with indices in the model's own numbering. */
+struct ring_view {
+    void *entries;
+    uint32_t entry_bytes, slots;
+    uint32_t producer, consumer;
+    void *control; /* the indices or doorbell words that the two halves share */
+    uint32_t control_bytes;
+};
+
+/* Operations marked optional may be NULL. */
 struct model {
     const char *name;
+    const char *adapter; /* for people, as is the next */
+    const char *on_overrun;
     struct model_profile profile;
     size_t cq_bytes, qp_bytes; /* of its own structures, which core allocates zeroed */
+    uint32_t send_note_bytes, recv_note_bytes, spare_send_slots;
 
     /* The device half. */
     void (*complete)(struct model_cq *cq, const struct completion *completion);
-    void (*cq_timer)(struct model_cq *cq);
+    void (*cq_timer)(struct model_cq *cq); /* optional */
 
-    /* The driver half: completion queues. */
-    int (*cq_create)(struct model_cq *cq, int entries);
+    /* The driver half: completion queues. Core checks a size against max_cqe, and then has it
+     * rounded by cq_grant(). */
+    uint32_t (*cq_grant)(uint32_t entries);
+    int (*cq_create)(struct model_cq *cq, uint32_t entries);
     void (*cq_destroy)(struct model_cq *cq);
+    /* Optional. `entries` is as the application gave it. */
     int (*cq_resize)(struct model_cq *cq, int entries);
+    /* Optional. Follows a successful resize, after other threads have had the lock. */
+    void (*cq_finish_resize)(struct model_cq *cq);
     int (*cq_moderate)(struct model_cq *cq, uint16_t count, uint16_t period_us); /* optional */
     int (*cq_poll)(struct model_cq *cq, int count, struct ibv_wc *wc); /* returns how many */
-    void (*cq_arm)(struct model_cq *cq, bool solicited_only);
+    /* Returns the report of missed events: 0, 1, or -1 if the ring is invalid. */
+    int (*cq_arm)(struct model_cq *cq, bool solicited_only);
+    struct ring_view (*cq_view)(struct model_cq *cq);
 
-    /* The driver half: work queues. The posts take a chain and set `bad` on failure. */
+    /* The driver half: work queues. */
+
     /* Refuses what the adapter would, or raises `cap` to what the QP gets. */
     int (*qp_grant)(struct ibv_qp_init_attr *request);
+    void (*qp_init)(struct model_qp *qp); /* optional */
+    /* Optional. May refuse a legal move to `to`, or change the attributes that come with it. */
+    int (*qp_vet_move)(struct model_qp *qp, enum ibv_qp_state to, struct ibv_qp_attr *attr);
+    /* Optional. The QP has moved from SQE to RTS, and will go on from the first unfinished WQE. */
+    void (*qp_recover)(struct model_qp *qp);
+    /* The posts take a chain, and set `bad` on failure. */
     int (*post_send)(struct model_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
     int (*post_recv)(struct model_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
     int (*post_srq_recv)(struct work_queue *queue, struct ibv_recv_wr *wr,
-                         struct ibv_recv_wr **bad);
+                         struct ibv_recv_wr **bad); /* optional without SRQs */
     /* The QP is in ERR, or in SQE where only sends flush. Called again after each later post. */
     void (*qp_flush)(struct model_qp *qp);
-    /* The QP is being reset or destroyed. Core then empties its own queues. */
-    void (*qp_clean)(struct model_qp *qp);
+    /* The QP is about to be reset or destroyed. Its own queues must be left with nothing posted
+     * that is not finished. */
+    void (*qp_clean)(struct model_qp *qp, bool destroying);
 };
 
-/* The model that this process's devices have. */
-const struct model *model_in_use(void);
+/* Ends with NULL. */
+extern const struct model *const all_models[];
+
+/* The model that the settings name. Returns NULL, after saying why, if there is none or it lacks
+ * their link layer. */
+const struct model *model_for(const struct settings *settings);

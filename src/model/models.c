@@ -1,9 +1,37 @@
-/* The list of models. */
-#include "model/model.h"
+#include "model/models.h"
 
-#include "model/native/native.h"
+#include <stdio.h>
 
-const struct model *model_in_use(void)
+#include "base/log.h"
+
+const struct model *const all_models[] = {
+    &native_model, &mlx4_model, &cxgb4_model, &ehca_model, &pvrdma_model, &rdmavt_model, NULL,
+};
+
+static const struct model *find_model(const char *name)
 {
-    return &native_model;
+    char known[256] = "";
+    for (const struct model *const *model = all_models; *model; model++) {
+        if (strcmp((*model)->name, name) == 0)
+            return *model;
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", (*model)->name);
+    }
+    log_message("unknown model '%s'; the models are %s", name, known);
+    return NULL;
+}
+
+const struct model *model_for(const struct settings *settings)
+{
+    const struct model *model = find_model(settings->model);
+    if (!model)
+        return NULL;
+    enum link_layers has = model->profile.link_layers;
+    if ((settings->link_layer == LINK_LAYER_ETHERNET && has == INFINIBAND_ONLY) ||
+        (settings->link_layer == LINK_LAYER_INFINIBAND && has == ETHERNET_ONLY)) {
+        log_message("the %s model has only the link layer %s; leave --link-layer unset",
+                    model->name, has == ETHERNET_ONLY ? "ethernet" : "infiniband");
+        return NULL;
+    }
+    return model;
 }

@@ -20,6 +20,12 @@ static inline void notifier_arm(struct notifier *notifier, bool solicited_only)
         notifier->arming = ARMED_FOR_SOLICITED;
 }
 
+static inline void notifier_moderate(struct notifier *notifier, uint16_t count, uint16_t period_us)
+{
+    notifier->count = count;
+    notifier->period_us = period_us;
+}
+
 static inline bool arming_is_met(enum arming arming, const struct completion *completion)
 {
     return arming == ARMED_FOR_NEXT ||

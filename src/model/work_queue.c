@@ -2,29 +2,36 @@
 
 #include "base/dma.h"
 
-static struct work_queue make_layout(uint32_t depth, uint32_t max_sge, size_t entry_bytes)
+static struct work_queue make_layout(uint32_t slots, size_t entry_bytes, uint32_t note_bytes)
 {
+    note_bytes = round_up(note_bytes, sizeof(uint64_t));
     return (struct work_queue){
-        .depth = depth,
-        .mask = round_up_pow2(depth) - 1,
-        .stride = round_up((uint32_t)entry_bytes, alignof(struct send_wqe)),
-        .max_sge = max_sge,
+        .mask = round_up_pow2(slots) - 1,
+        .stride = round_up((uint32_t)entry_bytes, sizeof(uint64_t)) + note_bytes,
+        .note_bytes = note_bytes,
     };
 }
 
-struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t depth)
+struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t spare_slots,
+                                    uint32_t note_bytes)
 {
-    uint32_t tail = cap->max_send_sge * (uint32_t)sizeof(struct ibv_sge);
-    struct work_queue layout = make_layout(
-        depth, cap->max_send_sge, sizeof(struct send_wqe) + max_u32(tail, cap->max_inline_data));
+    uint32_t tail =
+        max_u32(cap->max_send_sge * (uint32_t)sizeof(struct ibv_sge), cap->max_inline_data);
+    struct work_queue layout =
+        make_layout(cap->max_send_wr + spare_slots, sizeof(struct send_wqe) + tail, note_bytes);
+    layout.depth = cap->max_send_wr;
+    layout.max_sge = cap->max_send_sge;
     layout.max_inline = cap->max_inline_data;
     return layout;
 }
 
-struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared)
+struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared,
+                                    uint32_t note_bytes)
 {
     struct work_queue layout =
-        make_layout(depth, max_sge, sizeof(struct recv_wqe) + max_sge * sizeof(struct ibv_sge));
+        make_layout(depth, sizeof(struct recv_wqe) + max_sge * sizeof(struct ibv_sge), note_bytes);
+    layout.depth = depth;
+    layout.max_sge = max_sge;
     layout.shared = shared;
     return layout;
 }
@@ -92,7 +99,7 @@ void send_queue_append(struct work_queue *queue, const struct ibv_send_wr *wr, u
     wqe->immediate = wr->imm_data;
     wqe->status = IBV_WC_SUCCESS;
     wqe->fault = 0;
-    wqe->responded = false;
+    wqe->responded = wqe->reported = false;
     copy_destination(wqe, wr, type);
     if (flags & IBV_SEND_INLINE)
         copy_inline_data((char *)wqe->sges, wr->sg_list, wqe->sge_count);

@@ -7,18 +7,18 @@
 #include "base/util.h"
 #include "fabric/address.h"
 
-/* Positions run freely, and retired <= finished <= posted. */
+/* Its slots follow it. Positions run freely, and retired <= finished <= posted while it runs. */
 struct work_queue {
-    uint32_t posted;   /* the driver's */
+    alignas(CACHE_LINE) uint32_t posted; /* the driver's */
     uint32_t retired;  /* the driver's: the slots before it may be posted to again */
     uint32_t finished; /* the device's; in a shared receive queue, how many it has taken */
     uint32_t depth;    /* how many may be posted and not retired */
     uint32_t mask;     /* the number of slots, a power of two, less 1 */
     uint32_t stride;
     uint32_t max_sge, max_inline;
+    uint32_t note_bytes; /* at the end of each slot, for the driver alone */
     /* A shared receive queue frees slots in any order, so a table of their order follows them. */
     bool shared;
-    alignas(CACHE_LINE) char entries[];
 };
 
 struct send_wqe {
@@ -27,7 +27,7 @@ struct send_wqe {
     uint8_t flags;   /* enum ibv_send_flags */
     uint8_t status;  /* the device's, like the fields down to `psn_count` */
     uint8_t fault;
-    bool responded;
+    bool responded, reported;
     uint32_t first_psn, psn_count;
     uint32_t sge_count;
     uint32_t length; /* saturates */
@@ -46,6 +46,9 @@ struct send_wqe {
     struct ibv_sge sges[]; /* or, with IBV_SEND_INLINE, the data */
 };
 
+/* In a datagram's Q_Key, this asks for the sending QP's own. */
+#define OWN_QKEY_BIT 0x80000000U
+
 struct recv_wqe {
     uint64_t cookie;
     uint32_t sge_count;
@@ -59,8 +62,10 @@ struct model_ah {
 };
 
 /* Describe an empty queue. Allocate work_queue_bytes(), zeroed, and then work_queue_init() it. */
-struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t depth);
-struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared);
+struct work_queue send_queue_layout(const struct ibv_qp_cap *cap, uint32_t spare_slots,
+                                    uint32_t note_bytes);
+struct work_queue recv_queue_layout(uint32_t depth, uint32_t max_sge, bool shared,
+                                    uint32_t note_bytes);
 size_t work_queue_bytes(const struct work_queue *layout);
 struct work_queue *work_queue_init(void *memory, const struct work_queue *layout);
 
@@ -72,7 +77,7 @@ static inline bool work_queue_is_full(const struct work_queue *queue)
 /* `index` is a position or a slot. */
 static inline struct send_wqe *send_wqe_at(struct work_queue *queue, uint32_t index)
 {
-    return (struct send_wqe *)(queue->entries + (size_t)(index & queue->mask) * queue->stride);
+    return (struct send_wqe *)((char *)(queue + 1) + (size_t)(index & queue->mask) * queue->stride);
 }
 
 static inline struct recv_wqe *recv_wqe_at(struct work_queue *queue, uint32_t index)
@@ -80,9 +85,14 @@ static inline struct recv_wqe *recv_wqe_at(struct work_queue *queue, uint32_t in
     return (struct recv_wqe *)send_wqe_at(queue, index);
 }
 
+static inline void *wqe_note(struct work_queue *queue, uint32_t index)
+{
+    return (char *)send_wqe_at(queue, index) + queue->stride - queue->note_bytes;
+}
+
 static inline uint32_t *shared_queue_order(struct work_queue *queue)
 {
-    return (uint32_t *)(queue->entries + ((size_t)queue->mask + 1) * queue->stride);
+    return (uint32_t *)((char *)(queue + 1) + ((size_t)queue->mask + 1) * queue->stride);
 }
 
 /* What names the receive at `position`: its slot in a shared queue, otherwise the position. */

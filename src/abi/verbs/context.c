@@ -61,6 +61,5 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
-    context_close(context_of(context));
-    return 0;
+    return as_minus_one(context_close(context_of(context)));
 }

@@ -30,7 +30,8 @@ static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-    return as_errno(cq_arm(cq_of(cq), solicited_only));
+    int missed;
+    return as_errno(cq_arm(cq_of(cq), solicited_only, &missed));
 }
 
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)

@@ -57,7 +57,8 @@ static bool deliver(struct lane *lane, struct packet *packet)
 
 bool consumer_drain(struct lane *lane, const struct poll_request *request)
 {
-    uint32_t first = lane->in.taken, published = first;
+    uint32_t first = lane->in.taken;
+    uint32_t published = first;
     bool awaited = false;
     struct packet packet;
     while (deliver(lane, &packet)) {

@@ -1,0 +1,7 @@
+/* The models, each defined in its own folder. */
+#pragma once
+
+#include "model/model.h"
+
+extern const struct model native_model, mlx4_model, cxgb4_model, ehca_model, pvrdma_model,
+    rdmavt_model;
