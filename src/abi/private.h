@@ -5,6 +5,8 @@
 
 /* Not a stable interface: the libraries of one build are always loaded together. */
 struct private_entry {
+    /* Stays first: the link library, which uses only this, may come from another build. */
+    const struct extension_operations *extension;
     /* See view_tree_root(). */
     const char *(*view_root)(void);
 };

@@ -38,6 +38,9 @@ class ExportsTest(unittest.TestCase):
     def test_librdmacm_exports_exactly_its_list(self):
         self.assertEqual(exports(LIBRARIES / "librdmacm.so.1"), listed("librdmacm.so.1"))
 
+    def test_the_link_library_exports_exactly_its_list(self):
+        self.assertEqual(exports(BUILD / "lib/libanyverbs.so.0"), listed("libanyverbs.so.0"))
+
     def test_the_installed_rdma_core_exports_nothing_more(self):
         for name, variable in (("libibverbs.so.1", "TEST_SYSTEM_IBVERBS"),
                                ("librdmacm.so.1", "TEST_SYSTEM_RDMACM")):

@@ -14,10 +14,11 @@ class InstallTest(LauncherCase):
         mapped = set(re.findall(r" (/.*lib(?:ibverbs|rdmacm|anyverbs)[^/\n]*)\n", text))
         self.assertEqual(mapped, {f"{prefix}/lib/anyverbs/{name}" for name in LIBRARIES})
 
-    def test_libraries_are_only_in_the_private_directory(self):
+    def test_preloaded_libraries_are_only_in_the_private_directory(self):
         prefix = self.install("prefix")
         found = {path.relative_to(prefix).as_posix() for path in prefix.rglob("*.so*")}
-        self.assertEqual(found, {f"lib/anyverbs/{name}" for name in LIBRARIES})
+        self.assertEqual(found - {"lib/libanyverbs.so", "lib/libanyverbs.so.0"},
+                         {f"lib/anyverbs/{name}" for name in LIBRARIES})
 
     def test_moved_to_any_name(self):
         prefix = self.install("prefix")

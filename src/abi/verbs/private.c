@@ -1,10 +1,12 @@
 #include "abi/private.h"
 
+#include "abi/extension/operations.h"
 #include "abi/view/tree.h"
 
 const struct private_entry *anyverbs_private_entry(void)
 {
     static const struct private_entry entry = {
+        .extension = &extension_operations,
         .view_root = view_tree_root,
     };
     return &entry;
