@@ -1,5 +1,5 @@
 # One program for each topic. native_*.c check the native model's own choices; the others hold for
-# any adapter.
+# any adapter, or take its own outcome from tests/support/traits.c.
 
 function(add_conformance_run topic name)
   cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
@@ -35,5 +35,20 @@ foreach(topic IN LISTS run_each_way_of_copying)
   endforeach()
   foreach(confinement deny-process-vm pid-namespaces)
     add_conformance_run(${topic} ${topic}.${confinement} ARGUMENTS --${confinement})
+  endforeach()
+endforeach()
+
+# How bytes are copied is the link's business, so one way does for the other models.
+foreach(model IN LISTS OTHER_MODELS)
+  foreach(topic IN LISTS run_once run_each_way_of_copying)
+    if(NOT topic MATCHES "^native_")
+      add_conformance_run(${topic} ${topic}.${model} OPTIONS --model ${model})
+    endif()
+  endforeach()
+  foreach(topic IN LISTS run_on_each_link_layer)
+    foreach(layer IN LISTS LINK_LAYERS_OF_${model})
+      add_conformance_run(${topic} ${topic}.${model}.${layer}
+        OPTIONS --model ${model} --devices 2 --link-layer ${layer})
+    endforeach()
   endforeach()
 endforeach()

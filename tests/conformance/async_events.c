@@ -1,11 +1,20 @@
 /* The asynchronous event queue. */
 #include "support/support.h"
 
-/* Raises LAST_WQE_REACHED on a QP with an SRQ. */
+static enum ibv_event_type failure_event(void)
+{
+    return adapter()->srq ? IBV_EVENT_QP_LAST_WQE_REACHED : IBV_EVENT_QP_FATAL;
+}
+
+/* Raises that event. The adapter that has no SRQs cannot survive a SEND without a receive. */
 static struct end *open_failed(const struct end *beside)
 {
-    struct end *end = open_loop(SETUP(.with_srq = true, .beside = beside));
-    move_to(end, IBV_QPS_ERR);
+    struct end *end = open_loop(SETUP(.with_srq = adapter()->srq, .beside = beside));
+    if (adapter()->srq)
+        move_to(end, IBV_QPS_ERR);
+    else
+        POST(end, .id = 1);
+    expect_state(end, IBV_QPS_ERR);
     return end;
 }
 
@@ -22,8 +31,8 @@ TEST(events_queue_in_order_on_their_own_context)
     struct end *bystander = open_loop(SETUP());
     struct end *first = open_failed(NULL);
     struct end *second = open_failed(first);
-    expect_event(first, IBV_EVENT_QP_LAST_WQE_REACHED, first->qp);
-    expect_event(first, IBV_EVENT_QP_LAST_WQE_REACHED, second->qp);
+    expect_event(first, failure_event(), first->qp);
+    expect_event(first, failure_event(), second->qp);
     expect_empty_queue(first);
     expect_empty_queue(bystander);
 }
@@ -53,7 +62,8 @@ static void *destroy_qp_and_srq(void *argument)
 {
     struct end *end = argument;
     destroy_qp(end);
-    OK(ibv_destroy_srq(end->srq));
+    if (end->srq)
+        OK(ibv_destroy_srq(end->srq));
     end->srq = NULL;
     return NULL;
 }
@@ -69,7 +79,7 @@ static void expect_destroy_to_wait(struct end *end, struct ibv_async_event event
 TEST(destroying_a_qp_waits_for_acknowledgement)
 {
     struct end *end = open_failed(NULL);
-    expect_destroy_to_wait(end, take_event(end, IBV_EVENT_QP_LAST_WQE_REACHED, end->qp));
+    expect_destroy_to_wait(end, take_event(end, failure_event(), end->qp));
 }
 
 TEST(destroying_an_srq_waits_for_acknowledgement)

@@ -46,6 +46,7 @@ PAIR_TEST(swap_happens_only_on_a_match)
 
 PAIR_TEST(pipelined_atomics_run_once_and_in_order)
 {
+    require_rnr();
     enum { COUNT = 60 };
     struct end *end = open_pair(SETUP());
     if (is_requester()) {

@@ -1,10 +1,10 @@
 /* Polling, resizing and moderating completion queues. */
 #include "support/support.h"
 
-static void require_support(int result, const char *what)
+static void resize(struct ibv_cq *cq, int entries)
 {
-    require(result != EOPNOTSUPP, what);
-    OK(result);
+    require(adapter()->resize == 0, "CQ resizing");
+    OK(ibv_resize_cq(cq, entries));
 }
 
 TEST(cq_holds_what_it_reports)
@@ -41,7 +41,7 @@ TEST_EACH(resize_keeps_pending_entries, 10, 1000)
     for (uint64_t i = 0; i < 27; i++)
         expect_done(end, i);
     complete_unpolled(end, 0, 10);
-    require_support(ibv_resize_cq(end->send_cq, variant), "CQ resizing");
+    resize(end->send_cq, variant);
     assert_true(end->send_cq->cqe >= variant);
     uint32_t more = min_u32(variant - 10, 50);
     complete_unpolled(end, 10, more);
@@ -53,7 +53,7 @@ TEST_EACH(resize_keeps_pending_entries, 10, 1000)
 TEST(refused_resize_changes_nothing)
 {
     struct end *end = open_loop(SETUP());
-    require_support(ibv_resize_cq(end->send_cq, 100), "CQ resizing");
+    resize(end->send_cq, 100);
     int size = end->send_cq->cqe;
     complete_unpolled(end, 0, 40);
     REFUSED(EINVAL, ibv_resize_cq(end->send_cq, 5));
@@ -75,7 +75,7 @@ PAIR_TEST(resize_loses_nothing_while_traffic_flows)
         else if (i < COUNT)
             post_recv(end, i, 0, 0);
         if (i % 7 == 0)
-            require_support(ibv_resize_cq(cq, i % 2 ? 40 : 500), "CQ resizing");
+            resize(cq, i % 2 ? 40 : 500);
         if (i >= 32)
             expect_wc(cq, i - 32, IBV_WC_SUCCESS);
     }
@@ -85,7 +85,8 @@ static struct end *open_moderated(uint16_t count, uint16_t period_us)
 {
     struct end *end = open_loop(SETUP(.channel = true));
     struct ibv_modify_cq_attr attributes = {IBV_CQ_ATTR_MODERATE, {count, period_us}};
-    require_support(ibv_modify_cq(end->send_cq, &attributes), "CQ moderation");
+    require(adapter()->moderates, "CQ moderation");
+    OK(ibv_modify_cq(end->send_cq, &attributes));
     OK(ibv_req_notify_cq(end->send_cq, 0));
     return end;
 }

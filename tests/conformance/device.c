@@ -78,7 +78,7 @@ TEST(gid_queries_agree)
         assert_memory_equal(&gid, &listed->gid, sizeof(gid));
         assert_memory_equal(&entry, listed, sizeof(entry));
         assert_int_equal(entry.gid_type == IBV_GID_TYPE_IB,
-                         end->port.link_layer == IBV_LINK_LAYER_INFINIBAND);
+                         end->port.link_layer == IBV_LINK_LAYER_INFINIBAND || adapter()->iwarp);
     }
     REFUSED(EINVAL, ibv_query_gid_ex(end->context, PORT, 0, table, 1));
 }
@@ -124,7 +124,7 @@ PAIR_TEST(qp_is_not_reached_through_another_port)
     if (is_requester()) {
         fill(end->buffer, 64, 0);
         POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = 64);
-        expect_wc(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+        expect_remote_failure(end, 0, IBV_WC_RETRY_EXC_ERR);
     }
     meet();
     if (!is_requester())
@@ -152,7 +152,7 @@ PAIR_TEST(two_fabrics_do_not_meet)
         open_pair(SETUP(.timeout = 8, .retries = 1, .psn = is_requester() ? 9000 : 1));
     if (is_requester()) {
         POST(end, .id = 1);
-        expect_wc(end->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+        expect_remote_failure(end, 1, IBV_WC_RETRY_EXC_ERR);
     } else {
         post_recv(end, 1, 0, 0);
     }

@@ -46,7 +46,7 @@ static struct ibv_wc spin(struct ibv_cq *cq)
 }
 
 /* A loaded machine makes the adapter yield and wake rightly, so each side looks for one window of
- * messages without that. The immediate data tells the other side whether it has had one. */
+ * messages without that. Their length tells the other side whether it has had one. */
 static void *exchange_until_quiet(void *argument)
 {
     struct end *end = argument;
@@ -57,9 +57,9 @@ static void *exchange_until_quiet(void *argument)
               yields, other_calls);
         yields = other_calls = 0;
         for (int i = 0; i < WINDOW; i++)
-            POST(end, .opcode = IBV_WR_SEND_WITH_IMM, .length = 8, .immediate = quiet);
+            POST(end, .length = quiet ? 7 : 8);
         for (int i = 0; i < WINDOW; i++) {
-            both_quiet = spin(end->recv_cq).imm_data && quiet;
+            both_quiet = spin(end->recv_cq).byte_len == 7 && quiet;
             post_recv(end, 0, 8, 8);
         }
         for (int i = 0; i < WINDOW; i++)
@@ -113,6 +113,7 @@ PAIR_TEST(idle_device_stays_asleep_and_still_answers)
     AWAIT(stays_asleep());
     meet();
     post_recv(end, 0, 0, 0);
+    meet_unless_rnr();
     if (is_requester()) {
         POST(end, .id = 1);
         expect_done(end, 1);

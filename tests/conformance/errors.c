@@ -40,6 +40,20 @@ static struct ibv_sge spoil_locally(struct end *end, enum spoiler spoiler, uint3
     return spoil(end, spoiler, length, FULL_ACCESS);
 }
 
+static enum ibv_wc_status status_of_bad_lkey(enum spoiler spoiler)
+{
+    static const enum ibv_wc_status on_iwarp[] = {
+        [STALE_KEY] = IBV_WC_LOC_ACCESS_ERR, [OTHER_PD] = IBV_WC_LOC_PROT_ERR,
+        [BEFORE_START] = IBV_WC_LOC_LEN_ERR, [PAST_END] = IBV_WC_LOC_LEN_ERR,
+        [WRAPPING] = IBV_WC_GENERAL_ERR,     [NO_RIGHT] = IBV_WC_LOC_ACCESS_ERR};
+    return adapter()->iwarp ? on_iwarp[spoiler] : IBV_WC_LOC_PROT_ERR;
+}
+
+static bool is_remote(enum ibv_wc_status status)
+{
+    return status >= IBV_WC_REM_INV_REQ_ERR && status <= IBV_WC_RETRY_EXC_ERR;
+}
+
 /* The work fails even though it is unsignaled, and takes the QP and its other work with it. */
 static void expect_failure(struct end *end, struct work *work, enum ibv_wc_status status)
 {
@@ -47,15 +61,32 @@ static void expect_failure(struct end *end, struct work *work, enum ibv_wc_statu
     work->unsignaled = true;
     post_recv(end, 10, 0, 0);
     OK(try_post(end, work));
-    POST(end, .id = 2, .opcode = IBV_WR_RDMA_WRITE);
-    assert_int_equal(expect_wc(end->send_cq, 1, status).qp_num, end->qp->qp_num);
-    expect_flushed(end->send_cq, 2, 1);
+    bool followed = post_unless_failed(end, WORK(.id = 2, .opcode = IBV_WR_RDMA_WRITE));
+    if (is_remote(status))
+        expect_remote_failure(end, 1, status);
+    else
+        assert_int_equal(expect_wc(end->send_cq, 1, status).qp_num, end->qp->qp_num);
+    expect_flushed(end->send_cq, 2, followed);
     expect_flushed(end->recv_cq, 10, 1);
     expect_state(end, IBV_QPS_ERR);
 }
 
-static void expect_responder_failure(struct end *end, enum ibv_event_type event)
+static void expect_bad_lkey(struct end *end, struct work *work, enum spoiler spoiler)
 {
+    if (adapter()->bad_lkey)
+        REFUSED(adapter()->bad_lkey, try_post(end, work));
+    else
+        expect_failure(end, work, status_of_bad_lkey(spoiler));
+}
+
+/* `event` is InfiniBand's. iWARP keeps QP_REQ_ERR for WRITEs, and gives it for every bad one. */
+static void expect_responder_failure(struct end *end, enum ibv_wr_opcode opcode,
+                                     enum ibv_event_type event)
+{
+    if (adapter()->iwarp && opcode == IBV_WR_RDMA_WRITE)
+        event = IBV_EVENT_QP_REQ_ERR;
+    else if (adapter()->iwarp && event == IBV_EVENT_QP_REQ_ERR)
+        event = IBV_EVENT_QP_FATAL;
     expect_event(end, event, end->qp);
     expect_state(end, IBV_QPS_ERR);
     expect_blank(end->buffer, LENGTH + 16);
@@ -77,7 +108,7 @@ static void access_remotely(enum ibv_wr_opcode opcode, enum spoiler spoiler, uns
         post_recv(end, 5, 0, 0);
         trade(target.addr);
         trade(target.lkey);
-        expect_responder_failure(end, IBV_EVENT_QP_ACCESS_ERR);
+        expect_responder_failure(end, opcode, IBV_EVENT_QP_ACCESS_ERR);
         expect_blank(end->buffer - 8, 8);
         expect_flushed(end->recv_cq, 5, 1);
     }
@@ -106,11 +137,11 @@ PAIR_TEST_EACH(send_with_a_bad_lkey_fails, STALE_KEY, OTHER_PD, BEFORE_START, PA
     meet();
     if (is_requester()) {
         struct ibv_sge sge = spoil_locally(end, variant, 100);
-        expect_failure(end, WORK(.sges = &sge, .sge_count = 1), IBV_WC_LOC_PROT_ERR);
+        expect_bad_lkey(end, WORK(.sges = &sge, .sge_count = 1), variant);
     }
     meet();
     expect_no_wc(end->recv_cq);
-    expect_state(end, is_requester() ? IBV_QPS_ERR : IBV_QPS_RTS);
+    expect_state(end, is_requester() && !adapter()->bad_lkey ? IBV_QPS_ERR : IBV_QPS_RTS);
 }
 
 static void access_with_bad_lkey(enum ibv_wr_opcode opcode, enum spoiler spoiler)
@@ -121,8 +152,7 @@ static void access_with_bad_lkey(enum ibv_wr_opcode opcode, enum spoiler spoiler
     meet();
     if (is_requester()) {
         struct ibv_sge sge = spoil_locally(end, spoiler, is_atomic(opcode) ? 8 : LENGTH);
-        expect_failure(end, WORK(.opcode = opcode, .sges = &sge, .sge_count = 1),
-                       IBV_WC_LOC_PROT_ERR);
+        expect_bad_lkey(end, WORK(.opcode = opcode, .sges = &sge, .sge_count = 1), spoiler);
         expect_blank(end->buffer - 8, 8);
         expect_blank(end->buffer + sge.length, 8);
     }
@@ -148,11 +178,13 @@ PAIR_TEST_EACH(receive_with_a_bad_lkey_fails_both_sides, SPOILERS)
     struct end *end = open_pair(SETUP());
     if (is_requester()) {
         fill(end->buffer, 100, 0);
+        meet_unless_rnr();
         expect_failure(end, WORK(.length = 100), IBV_WC_REM_OP_ERR);
     } else {
         struct ibv_sge sge = spoil_locally(end, variant, 100);
         OK(try_post_scatter(end, 5, &sge, 1));
-        expect_wc(end->recv_cq, 5, IBV_WC_LOC_PROT_ERR);
+        meet_unless_rnr();
+        expect_wc(end->recv_cq, 5, status_of_bad_lkey(variant));
         expect_state(end, IBV_QPS_ERR);
         expect_blank(end->buffer - 8, 116);
     }
@@ -163,10 +195,12 @@ PAIR_TEST_EACH(receive_too_small_fails_both_sides, 1, 100, 100000)
     struct end *end = open_pair(SETUP());
     if (is_requester()) {
         fill(end->buffer, variant, 0);
+        meet_unless_rnr();
         expect_failure(end, WORK(.length = variant), IBV_WC_REM_INV_REQ_ERR);
     } else {
         post_recv(end, 5, 0, variant - 1);
         post_recv(end, 6, 0, variant);
+        meet_unless_rnr();
         expect_wc(end->recv_cq, 5, IBV_WC_LOC_LEN_ERR);
         expect_flushed(end->recv_cq, 6, 1);
         expect_blank(end->buffer + variant - 1, 64);
@@ -197,7 +231,7 @@ PAIR_TEST_EACH(operation_that_the_qp_forbids_is_an_invalid_request, RC_WRITE, RC
         expect_failure(end, WORK(.opcode = opcode_of(variant), .length = 8, .compare_add = 1),
                        IBV_WC_REM_INV_REQ_ERR);
     } else {
-        expect_responder_failure(end, IBV_EVENT_QP_REQ_ERR);
+        expect_responder_failure(end, opcode_of(variant), IBV_EVENT_QP_REQ_ERR);
     }
 }
 
@@ -210,18 +244,19 @@ PAIR_TEST(misaligned_atomic_is_an_invalid_request)
                             .compare_add = 1),
                        IBV_WC_REM_INV_REQ_ERR);
     else
-        expect_responder_failure(end, IBV_EVENT_QP_REQ_ERR);
+        expect_responder_failure(end, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_EVENT_QP_REQ_ERR);
 }
 
 PAIR_TEST(path_mtus_that_differ_fail_a_long_message)
 {
+    require(!adapter()->iwarp, "path MTUs");
     struct end *end = open_pair(SETUP(.mtu = is_requester() ? IBV_MTU_1024 : IBV_MTU_512));
     transfer(end, IBV_WR_RDMA_WRITE, 2UL * LENGTH, 512);
     if (is_requester())
         expect_failure(end, WORK(.opcode = IBV_WR_RDMA_WRITE, .length = LENGTH),
                        IBV_WC_REM_INV_REQ_ERR);
     else
-        expect_responder_failure(end, IBV_EVENT_QP_REQ_ERR);
+        expect_responder_failure(end, IBV_WR_RDMA_WRITE, IBV_EVENT_QP_REQ_ERR);
 }
 
 TEST(message_above_the_largest_size_fails)
@@ -235,6 +270,7 @@ TEST(message_above_the_largest_size_fails)
 
 PAIR_TEST(wrong_psn_times_out)
 {
+    require(!adapter()->iwarp, "PSNs");
     struct end *end = open_end(SETUP(.timeout = 8, .retries = 2));
     trade_cards(end);
     end->remote.psn -= 5;
@@ -255,9 +291,11 @@ PAIR_TEST(work_before_an_error_completes_and_other_qps_go_on)
     struct end *end = open_pair(SETUP(.beside = bystander, .send_cq = bystander->send_cq));
     if (is_requester()) {
         POST(end, .id = 1, .opcode = IBV_WR_RDMA_READ, .length = LENGTH);
-        POST(end, .id = 2, .opcode = IBV_WR_RDMA_WRITE, .offset = end->mr->length, .length = 8);
+        REFUSED(adapter()->bad_lkey, try_post(end, WORK(.id = 2, .opcode = IBV_WR_RDMA_WRITE,
+                                                        .offset = end->mr->length, .length = 8)));
         expect_done(end, 1);
-        expect_wc(end->send_cq, 2, IBV_WC_LOC_PROT_ERR);
+        if (!adapter()->bad_lkey)
+            expect_wc(end->send_cq, 2, status_of_bad_lkey(PAST_END));
     }
     expect_working(bystander);
 }
@@ -279,20 +317,23 @@ PAIR_TEST(unreliable_write_with_a_bad_rkey_is_dropped)
 TEST_EACH(flush_is_in_order_and_includes_later_posts, QP_TYPES)
 {
     struct end *end = open_loop(SETUP(.type = variant));
-    move_to(end, IBV_QPS_SQD);
+    hold_sends(end);
     for (uint64_t id = 0; id < 20; id++) {
+        int error = id < 15 ? 0 : adapter()->post_in_error;
         if (id == 15)
             move_to(end, IBV_QPS_ERR);
-        POST(end, .id = id, .length = 8, .unsignaled = id % 3);
-        post_recv(end, 100 + id, 0, 100);
+        REFUSED(error, try_post(end, WORK(.id = id, .length = 8, .unsignaled = id % 3)));
+        REFUSED(error, try_post_recv(end, 100 + id, 0, 100));
     }
-    expect_flushed(end->send_cq, 0, 20);
-    expect_flushed(end->recv_cq, 100, 20);
+    uint32_t accepted = adapter()->post_in_error ? 15 : 20;
+    expect_flushed(end->send_cq, 0, accepted);
+    expect_flushed(end->recv_cq, 100, accepted);
     expect_no_wc(end->send_cq);
 }
 
 PAIR_TEST(source_deregistered_before_a_retry_is_not_read)
 {
+    require_rnr();
     struct end *end = open_pair(SETUP());
     if (!is_requester())
         return;
@@ -314,5 +355,5 @@ PAIR_TEST(right_withdrawn_in_rts_is_enforced)
                        WORK(.opcode = IBV_WR_RDMA_WRITE, .offset = 2UL * LENGTH, .length = LENGTH),
                        IBV_WC_REM_INV_REQ_ERR);
     else
-        expect_responder_failure(end, IBV_EVENT_QP_REQ_ERR);
+        expect_responder_failure(end, IBV_WR_RDMA_WRITE, IBV_EVENT_QP_REQ_ERR);
 }

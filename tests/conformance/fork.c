@@ -53,6 +53,7 @@ PAIR_TEST_EACH(child_does_not_disturb_its_parent, EXITS, EXECUTES, OPENS_ANEW, U
     for (uint64_t round = 0; round < 3; round++) {
         fill(end->buffer, MIB, round);
         post_recv(end, round, MIB, MIB);
+        meet_unless_rnr();
         OK(ibv_req_notify_cq(end->send_cq, 0));
         POST(end, .id = round, .length = MIB);
         act_in_child(end, variant);
@@ -123,7 +124,7 @@ PAIR_TEST(surviving_child_does_not_hide_its_parents_death)
     if (is_requester()) {
         signal_peer(SIGKILL);
         POST(end, .id = 1);
-        expect_wc(end->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+        expect_remote_failure(end, 1, IBV_WC_RETRY_EXC_ERR);
     }
 }
 

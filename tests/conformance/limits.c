@@ -62,7 +62,7 @@ TEST_EACH(object_count_can_be_reached, PDS, CQS, QPS, MRS, AHS, SRQS)
     if (extra)
         OK(destroy(extra, variant));
     else
-        assert_true(errno == ENOMEM || errno == ENOSPC);
+        assert_int_equal(errno, variant == CQS ? adapter()->too_many_cqs : ENOMEM);
     for (int i = 0; i < room[variant]; i++)
         OK(destroy(objects[i], variant));
     OK(destroy(MADE(make(end, variant)), variant));
@@ -77,6 +77,7 @@ static struct ibv_device_attr device_limits(void)
 PAIR_TEST_EACH(deepest_queues_can_be_filled, false, true)
 {
     bool with_srq = variant;
+    require(!with_srq || adapter()->srq, "shared receive queues");
     struct ibv_device_attr limits = device_limits();
     uint32_t depth = min_u32(with_srq ? limits.max_srq_wr : limits.max_qp_wr, limits.max_qp_wr);
     struct end *end = open_pair(

@@ -28,10 +28,10 @@ static void outlive(enum ibv_wr_opcode opcode, enum fate fate)
     uint64_t start = now_ms();
     post_recv(end, 9, 0, 0);
     POST(end, .id = 1, .opcode = opcode, .length = 100000);
-    POST(end, .id = 2, .unsignaled = true);
-    expect_wc(end->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+    bool followed = post_unless_failed(end, WORK(.id = 2, .unsignaled = true));
+    expect_remote_failure(end, 1, IBV_WC_RETRY_EXC_ERR);
     assert_true(now_ms() - start >= LEAST_MS);
-    expect_flushed(end->send_cq, 2, 1);
+    expect_flushed(end->send_cq, 2, followed);
     expect_flushed(end->recv_cq, 9, 1);
     expect_state(end, IBV_QPS_ERR);
     if (fate == EXECUTED)
@@ -63,7 +63,7 @@ PAIR_TEST_EACH(death_wakes_a_sleeping_requester, 8, 4000000)
     POST(end, .length = variant);
     signal_peer(SIGKILL);
     expect_notice(end, end->send_cq);
-    expect_wc(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+    expect_remote_failure(end, 0, IBV_WC_RETRY_EXC_ERR);
 }
 
 PAIR_TEST(sender_killed_in_mid_stream_leaves_whole_messages)
@@ -72,12 +72,14 @@ PAIR_TEST(sender_killed_in_mid_stream_leaves_whole_messages)
     struct end *end = open_pair(SETUP(.bytes = MIB));
     if (!is_requester()) {
         fill(end->buffer, MIB, 0);
+        meet_unless_rnr();
         for (int i = 0; i < COUNT; i++)
             POST(end, .length = MIB);
         return;
     }
     for (uint64_t i = 0; i < COUNT; i++)
         post_recv(end, i, 0, MIB);
+    meet_unless_rnr();
     expect_received(end, 0, MIB);
     signal_peer(SIGKILL);
     move_to(end, IBV_QPS_ERR);
@@ -99,6 +101,7 @@ PAIR_TEST(message_outlives_its_sender)
         post_recv(end, 0, 0, 5000);
     else
         fill(end->buffer, 5000, 0);
+    meet_unless_rnr();
     if (!is_requester()) {
         POST(end, .length = 5000);
         expect_done(end, 0);

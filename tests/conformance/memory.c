@@ -168,11 +168,11 @@ static void write_until_refused(struct end *end, uint32_t length)
 {
     fill(end->buffer, length, 0);
     for (int i = 0; i < 4; i++)
-        POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = length);
+        post_unless_failed(end, WORK(.opcode = IBV_WR_RDMA_WRITE, .length = length));
     struct ibv_wc wc;
     while ((wc = next_wc(end->send_cq)).status == IBV_WC_SUCCESS)
-        POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = length);
-    assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
+        post_unless_failed(end, WORK(.opcode = IBV_WR_RDMA_WRITE, .length = length));
+    check_remote_failure(end, &wc, IBV_WC_REM_ACCESS_ERR);
 }
 
 enum writer { RUNNING_WRITER, STOPPED_WRITER };

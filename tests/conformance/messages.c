@@ -22,7 +22,7 @@ PAIR_TEST_EACH(every_size_arrives, CONNECTED_WAYS, UD_SEND, UD_SEND_IMM)
                 transfer(end, opcode_of(variant), length % 67, length);
 }
 
-PAIR_TEST_EACH(long_message_arrives, RC_SEND_IMM, RC_WRITE, RC_WRITE_IMM, RC_READ, UC_SEND,
+PAIR_TEST_EACH(long_message_arrives, RC_SEND, RC_SEND_IMM, RC_WRITE, RC_WRITE_IMM, RC_READ, UC_SEND,
                UC_WRITE_IMM)
 {
     struct end *end = open_pair(SETUP(.type = type_of(variant), .bytes = 6UL * MIB));
@@ -142,6 +142,7 @@ PAIR_TEST_EACH(empty_access_checks_no_key, RC_WRITE, RC_WRITE_IMM, RC_READ)
 
 PAIR_TEST_EACH(inline_data_is_copied_at_the_post, RC_SEND, RC_WRITE_IMM, UC_SEND_IMM, UD_SEND)
 {
+    require(adapter()->most_inline > 0, "inline data");
     struct end *end = open_pair(SETUP(.type = type_of(variant), .inline_bytes = 200, .sges = 2));
     uint32_t most = min_u32(end->granted.max_inline_data, KIB);
     for (uint32_t length = 0; length <= most;
@@ -159,7 +160,7 @@ PAIR_TEST_EACH(inline_data_is_copied_at_the_post, RC_SEND, RC_WRITE_IMM, UC_SEND
                                  {(uintptr_t)data + length / 3, length - length / 3, 0}};
         fill(data, length, length);
         meet();
-        move_to(end, length % 2 ? IBV_QPS_SQD : IBV_QPS_RTS);
+        move_to(end, length % 2 && adapter()->sqd ? IBV_QPS_SQD : IBV_QPS_RTS);
         POST(end, .opcode = opcode_of(variant), .sges = sges, .sge_count = 2,
              .flags = IBV_SEND_INLINE);
         wipe(data, length);
@@ -172,13 +173,15 @@ PAIR_TEST(send_buffer_is_read_when_the_message_goes)
 {
     struct end *end = open_pair(SETUP());
     if (is_requester()) {
-        move_to(end, IBV_QPS_SQD);
+        hold_sends(end);
         POST(end, .length = 5000);
         fill(end->buffer, 5000, 0);
-        move_to(end, IBV_QPS_RTS);
+        meet_unless_rnr();
+        release_sends(end);
         expect_done(end, 0);
     } else {
         post_recv(end, 0, 0, 5000);
+        meet_unless_rnr();
         expect_received(end, 0, 5000);
         expect_filled(end->buffer, 5000, 0);
     }
@@ -191,6 +194,7 @@ PAIR_TEST(both_sides_send_while_polling_only_their_send_queues)
     fill(end->buffer, MIB, 0);
     for (size_t i = 1; i <= COUNT; i++)
         post_recv(end, i, i * MIB, MIB);
+    meet_unless_rnr();
     for (size_t i = 1; i <= COUNT; i++)
         POST(end, .id = i, .length = MIB);
     for (size_t i = 1; i <= COUNT; i++)

@@ -10,6 +10,8 @@ static struct work plan(uint64_t *seed, size_t slot)
                                                  IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
                                                  IBV_WR_RDMA_READ};
     struct work work = {.id = slot, .opcode = opcodes[random_below(seed, ARRAY_LENGTH(opcodes))]};
+    if (has_immediate(work.opcode) && !adapter()->immediates)
+        work.opcode = is_send(work.opcode) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
     work.length = random_below(seed, (SLOT - 128) >> random_below(seed, 15));
     work.offset = slot * SLOT + random_below(seed, 64);
     work.remote_offset = HALF + slot * SLOT + random_below(seed, 64);
@@ -32,19 +34,28 @@ static void verify(const uint8_t *data, const struct work *work)
     expect_blank(data + work->length, 1);
 }
 
+static void provide_for(const struct end *end, const struct work *work)
+{
+    if (takes_receive(work->opcode))
+        post_recv(end, work->id, work->remote_offset, work->length);
+}
+
 static void run_batch(struct end *end, const struct work *ours, const struct work *theirs)
 {
     for (size_t i = 0; i < BATCH; i++) {
         prepare(end->buffer + ours[i].offset, &ours[i], ours[i].opcode != IBV_WR_RDMA_READ);
         prepare(end->buffer + theirs[i].remote_offset, &theirs[i],
                 theirs[i].opcode == IBV_WR_RDMA_READ);
+        if (!adapter()->rnr)
+            provide_for(end, &theirs[i]);
     }
     meet();
-    /* Receives are posted as the traffic runs, so some come too late for the first attempt. */
+    /* With RNR, receives are posted as the traffic runs, so some come too late for the first
+     * attempt. */
     for (size_t i = 0; i < BATCH; i++) {
         OK(try_post(end, &ours[i]));
-        if (takes_receive(theirs[i].opcode))
-            post_recv(end, i, theirs[i].remote_offset, theirs[i].length);
+        if (adapter()->rnr)
+            provide_for(end, &theirs[i]);
     }
     for (size_t i = 0; i < BATCH; i++) {
         if (!ours[i].unsignaled)

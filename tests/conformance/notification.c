@@ -29,12 +29,16 @@ static int wait_for_notice(struct end *end)
     return 0;
 }
 
-TEST(unarmed_cq_and_older_entries_raise_no_event)
+TEST(unarmed_cq_raises_no_event_and_older_entries_seldom_do)
 {
     struct end *end = open_loop(SETUP(.channel = true));
     complete_unpolled(end, 0, 2);
     expect_no_notice(end);
     OK(ibv_req_notify_cq(end->send_cq, 0));
+    if (adapter()->arming_fires_for_older_entries) {
+        expect_notice(end, end->send_cq);
+        OK(ibv_req_notify_cq(end->send_cq, 0));
+    }
     expect_no_notice(end);
     complete_unpolled(end, 2, 1);
     expect_notice(end, end->send_cq);
@@ -63,7 +67,11 @@ TEST(solicited_arming_waits_for_the_bit_or_an_error)
     expect_notice(end, end->recv_cq);
     OK(ibv_req_notify_cq(end->recv_cq, 1));
     post_recv(end, 1, 0, 0);
-    move_to(end, IBV_QPS_ERR);
+    /* A flush that only the poll makes up is no entry until then, but a receive too small is. */
+    if (adapter()->flusher == FLUSHED_BY_THE_POLL)
+        POST(end, .length = 1);
+    else
+        move_to(end, IBV_QPS_ERR);
     expect_notice(end, end->recv_cq);
 }
 
@@ -113,6 +121,9 @@ PAIR_TEST_EACH(no_wake_up_is_lost, BLOCKING, WITH_POLL)
 {
     struct end *end = open_pair(SETUP(.channel = true, .depth = 1000));
     uint64_t seed = is_requester();
+    if (!adapter()->rnr)
+        post_recv(end, 0, 0, 0);
+    meet_unless_rnr();
     for (uint64_t round = 0; round < 500; round++) {
         post_recv(end, round, 0, 0);
         if (is_requester())
@@ -183,6 +194,8 @@ static struct end *open_with_event_queued(void)
     struct end *end = open_armed();
     complete_unpolled(end, 0, 1);
     assert_true(is_readable(end->channel->fd, PATIENCE_MS));
+    /* cxgb4 would raise more events for a QP that is destroyed in RTS. */
+    move_to(end, IBV_QPS_RESET);
     destroy_qp(end);
     return end;
 }

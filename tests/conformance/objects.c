@@ -3,11 +3,12 @@
 
 TEST(objects_in_use_refuse_destruction)
 {
-    struct end *end = open_loop(SETUP(.channel = true, .with_srq = true));
+    struct end *end = open_loop(SETUP(.channel = true, .with_srq = adapter()->srq));
     REFUSED(EBUSY, ibv_dealloc_pd(end->pd));
     REFUSED(EBUSY, ibv_destroy_cq(end->send_cq));
     REFUSED(EBUSY, ibv_destroy_cq(end->recv_cq));
-    REFUSED(EBUSY, ibv_destroy_srq(end->srq));
+    if (end->srq)
+        REFUSED(EBUSY, ibv_destroy_srq(end->srq));
     REFUSED(EBUSY, ibv_destroy_comp_channel(end->channel));
     OK(ibv_req_notify_cq(end->recv_cq, 0));
     expect_working_locally(end, end);
@@ -16,21 +17,26 @@ TEST(objects_in_use_refuse_destruction)
 
 TEST(each_kind_of_object_holds_its_pd)
 {
-    struct end *end = open_loop(SETUP(.with_srq = true));
+    struct end *end = open_loop(SETUP(.with_srq = adapter()->srq));
     struct ibv_pd *pd = MADE(ibv_alloc_pd(end->context));
 
     struct ibv_mr *mr = MADE(ibv_reg_mr(pd, end->buffer, 1, 0));
     REFUSED(EBUSY, ibv_dealloc_pd(pd));
     OK(ibv_dereg_mr(mr));
 
-    struct ibv_ah_attr path = path_to_remote(end);
-    struct ibv_ah *ah = MADE(ibv_create_ah(pd, &path));
-    REFUSED(EBUSY, ibv_dealloc_pd(pd));
-    OK(ibv_destroy_ah(ah));
+    if (adapter()->ud) {
+        struct ibv_ah_attr path = path_to_remote(end);
+        struct ibv_ah *ah = MADE(ibv_create_ah(pd, &path));
+        REFUSED(EBUSY, ibv_dealloc_pd(pd));
+        OK(ibv_destroy_ah(ah));
+    }
 
-    struct ibv_srq *srq = MADE(ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}}));
-    REFUSED(EBUSY, ibv_dealloc_pd(pd));
-    OK(ibv_destroy_srq(srq));
+    if (adapter()->srq) {
+        struct ibv_srq *srq =
+            MADE(ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}}));
+        REFUSED(EBUSY, ibv_dealloc_pd(pd));
+        OK(ibv_destroy_srq(srq));
+    }
 
     struct ibv_qp_init_attr init = qp_init_attributes(end);
     struct ibv_qp *qp = MADE(ibv_create_qp(pd, &init));
@@ -90,11 +96,14 @@ TEST(qp_with_bad_arguments_is_refused)
     bad[1].recv_cq = NULL;
     bad[2].cap.max_send_wr = end->limits.max_qp_wr + 1;
     bad[3].cap.max_recv_wr = end->limits.max_qp_wr + 1;
-    bad[4].cap.max_send_sge = end->limits.max_sge + 1;
+    bad[4].cap.max_send_sge = adapter()->max_send_sge + 1;
     bad[5].cap.max_recv_sge = end->limits.max_sge + 1;
     bad[6].cap.max_inline_data = UINT32_MAX;
-    for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
-        CHECK(errno_if_null(ibv_create_qp(end->pd, &bad[i])) == EINVAL, "case %zu", i);
+    /* An adapter without inline data grants none, whatever is asked. */
+    for (size_t i = 0; i < ARRAY_LENGTH(bad) - (adapter()->most_inline == 0); i++) {
+        int error = i == 2 || i == 3 ? adapter()->oversized_queue : EINVAL;
+        CHECK(errno_if_null(ibv_create_qp(end->pd, &bad[i])) == error, "case %zu", i);
+    }
 }
 
 TEST(cq_with_bad_arguments_is_refused)
@@ -110,6 +119,7 @@ TEST(cq_with_bad_arguments_is_refused)
 
 TEST(address_handle_with_bad_arguments_is_refused)
 {
+    require(adapter()->ud, "address handles");
     struct end *end = open_loop(SETUP(.global = true));
     struct ibv_ah_attr path = path_to_remote(end);
     path.port_num = PORT + 1;
@@ -121,7 +131,7 @@ TEST(address_handle_with_bad_arguments_is_refused)
 
 static void use_and_close_an_end(void)
 {
-    struct end *end = make_end(SETUP(.channel = true, .with_srq = true));
+    struct end *end = make_end(SETUP(.channel = true, .with_srq = adapter()->srq));
     connect_to_peer(end);
     transfer(end, IBV_WR_SEND, 0, 100000);
     transfer(end, IBV_WR_RDMA_WRITE, 0, 100000);
@@ -143,7 +153,7 @@ PAIR_TEST(no_descriptor_leaks)
 PAIR_TEST(closing_a_device_frees_its_live_objects)
 {
     struct end *survivor = open_pair(SETUP());
-    struct end *end = make_end(SETUP(.with_srq = true, .timeout = 8, .retries = 1));
+    struct end *end = make_end(SETUP(.with_srq = adapter()->srq, .timeout = 8, .retries = 1));
     connect_to_peer(end);
     expect_working(end);
     if (!is_requester()) {
@@ -153,7 +163,7 @@ PAIR_TEST(closing_a_device_frees_its_live_objects)
     } else {
         meet();
         POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
-        expect_wc(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+        expect_remote_failure(end, 0, IBV_WC_RETRY_EXC_ERR);
         close_end(end);
     }
     expect_working(survivor);

@@ -60,6 +60,7 @@ PAIR_TEST_EACH(send_follows_earlier_writes, IBV_QPT_RC, IBV_QPT_UC)
 
 PAIR_TEST_EACH(access_does_not_overtake_a_waiting_send, RC_WRITE, RC_READ, RC_ADD)
 {
+    require_rnr();
     struct end *end = open_pair(SETUP());
     if (is_requester()) {
         fill(end->buffer, 8, 0);
@@ -115,13 +116,12 @@ PAIR_TEST(completions_keep_the_order_of_posting)
     static const enum ibv_wr_opcode opcodes[] = {IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND};
     enum { COUNT = 60 };
     struct end *end = open_pair(SETUP(.reads = 1));
-    for (size_t i = 0; i < COUNT; i++) {
-        if (is_requester())
-            POST(end, .id = i, .opcode = opcodes[i % 3], .offset = i % 3 ? 0 : 128UL * KIB,
-                 .length = i % 2 ? 1 : 60 * KIB, .remote_offset = i % 3 * 64 * KIB);
-        else
-            post_recv(end, i, 128UL * KIB, 60 * KIB);
-    }
+    for (size_t i = 0; i < COUNT && !is_requester(); i++)
+        post_recv(end, i, 128UL * KIB, 60 * KIB);
+    meet_unless_rnr();
+    for (size_t i = 0; i < COUNT && is_requester(); i++)
+        POST(end, .id = i, .opcode = opcodes[i % 3], .offset = i % 3 ? 0 : 128UL * KIB,
+             .length = i % 2 ? 1 : 60 * KIB, .remote_offset = i % 3 * 64 * KIB);
     for (size_t i = 0; i < COUNT && is_requester(); i++)
         expect_done(end, i);
 }
@@ -151,9 +151,11 @@ PAIR_TEST(work_proceeds_while_neither_side_makes_a_call)
     expect_working(end);
     if (is_requester()) {
         fill(end->buffer, 4UL * MIB, 0);
+        meet_unless_rnr();
         POST(end, .length = 4 * MIB);
     } else {
         post_recv(end, 0, 0, 4 * MIB);
+        meet_unless_rnr();
         AWAIT(load_byte(end->buffer + 4UL * MIB - 1) != 0);
         expect_received(end, 0, 4 * MIB);
         expect_filled(end->buffer, 4UL * MIB, 0);

@@ -37,6 +37,7 @@ PAIR_TEST(chains_are_posted_in_order)
         struct ibv_sge sges[CHAIN];
         fill(end->buffer, CHAIN * 8UL, 0);
         chain_sends(end, requests, sges);
+        meet_unless_rnr();
         OK(ibv_post_send(end->qp, requests, &bad));
         /* The requests are the caller's again at once. */
         wipe(requests, sizeof(requests));
@@ -44,6 +45,7 @@ PAIR_TEST(chains_are_posted_in_order)
     } else {
         sleep_ms(5);
         OK(post_receive_chain(end, -1));
+        meet_unless_rnr();
     }
     for (size_t i = 0; i < CHAIN; i++)
         expect_wc(is_requester() ? end->send_cq : end->recv_cq, i, IBV_WC_SUCCESS);
@@ -71,7 +73,7 @@ TEST(send_chain_stops_at_its_bad_request)
 TEST_EACH(receive_chain_stops_at_its_bad_request, false, true)
 {
     struct end *end = open_loop(SETUP(.with_srq = variant));
-    assert_int_not_equal(post_receive_chain(end, 2), 0);
+    REFUSED(adapter()->too_many_sges, post_receive_chain(end, 2));
     post_recv(end, 7, KIB, 8);
     for (int i = 0; i < 3; i++)
         POST(end, .length = 8);
@@ -120,6 +122,9 @@ PAIR_TEST(one_completion_frees_the_slots_before_it)
 TEST(full_send_queue_refuses)
 {
     struct end *end = open_loop(SETUP(.depth = 10));
+    /* Otherwise the sends wait for receives. */
+    if (!adapter()->rnr)
+        hold_sends(end);
     for (uint32_t i = 0; i < end->granted.max_send_wr; i++)
         POST(end, .id = i);
     REFUSED(ENOMEM, try_post(end, WORK(.id = 999)));
@@ -135,6 +140,7 @@ TEST(full_receive_queue_refuses)
         post_recv(end, i, 0, 0);
     REFUSED(ENOMEM, try_post_recv(end, 999, 0, 0));
     POST(end, .id = 0);
+    expect_done(end, 0);
     expect_received(end, 0, 0);
     post_recv(end, end->granted.max_recv_wr, 0, 0);
     move_to(end, IBV_QPS_ERR);

@@ -11,6 +11,11 @@ enum {
     LAST_ATTRIBUTE = IBV_QP_DEST_QPN,
 };
 
+static void require_infiniband_rules(void)
+{
+    require(!adapter()->iwarp, "InfiniBand's states and attributes");
+}
+
 static bool is_legal(enum ibv_qp_state from, enum ibv_qp_state to)
 {
     switch (to) {
@@ -90,6 +95,7 @@ static void try_every_mask(struct end *end, enum ibv_qp_state from, enum ibv_qp_
 
 TEST_EACH(each_transition_takes_exactly_its_attributes, QP_TYPES)
 {
+    require_infiniband_rules();
     struct end *end = open_loop(SETUP(.type = variant));
     for (size_t from = 0; from < ARRAY_LENGTH(states); from++)
         for (size_t to = 0; to < ARRAY_LENGTH(states); to++)
@@ -101,6 +107,7 @@ TEST_EACH(each_transition_takes_exactly_its_attributes, QP_TYPES)
 
 TEST_EACH(other_transitions_are_refused, QP_TYPES)
 {
+    require_infiniband_rules();
     struct end *end = open_loop(SETUP(.type = variant));
     for (size_t from = 0; from < ARRAY_LENGTH(states); from++) {
         for (enum ibv_qp_state to = IBV_QPS_RESET; to <= IBV_QPS_UNKNOWN; to++) {
@@ -120,22 +127,25 @@ TEST(attributes_read_back)
     struct ibv_qp_attr got = query_qp(end);
     assert_int_equal(got.qp_access_flags & REMOTE_ACCESS, IBV_ACCESS_REMOTE_READ);
     assert_int_equal(got.path_mtu, IBV_MTU_512);
-    assert_int_equal(got.sq_psn, 77);
-    assert_int_equal(got.rq_psn, 77);
-    assert_int_equal(got.timeout, 17);
-    assert_int_equal(got.retry_cnt, 5);
-    assert_int_equal(got.rnr_retry, 3);
-    assert_int_equal(got.min_rnr_timer, 21);
     assert_int_equal(got.max_rd_atomic, 2);
     assert_int_equal(got.max_dest_rd_atomic, 2);
     assert_int_equal(got.dest_qp_num, end->qp->qp_num);
     assert_int_equal(got.port_num, PORT);
     assert_true(got.ah_attr.is_global);
     assert_memory_equal(&got.ah_attr.grh.dgid, &end->remote.gid, sizeof(end->remote.gid));
+    if (adapter()->iwarp)
+        return;
+    assert_int_equal(got.sq_psn, 77);
+    assert_int_equal(got.rq_psn, 77);
+    assert_int_equal(got.timeout, 17);
+    assert_int_equal(got.retry_cnt, 5);
+    assert_int_equal(got.rnr_retry, 3);
+    assert_int_equal(got.min_rnr_timer, 21);
 }
 
 TEST(attribute_changes_without_naming_the_state)
 {
+    require_infiniband_rules();
     struct end *end = open_loop(SETUP());
     OK(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){.min_rnr_timer = 3}, IBV_QP_MIN_RNR_TIMER));
     assert_int_equal(query_qp(end).min_rnr_timer, 3);
@@ -167,14 +177,20 @@ TEST(value_out_of_range_changes_nothing)
     struct end *end = open_loop(SETUP(.global = true));
     EXPECT_REFUSED_WITH(IBV_QPS_INIT, port_num, 0);
     EXPECT_REFUSED_WITH(IBV_QPS_INIT, port_num, PORT + 1);
-    EXPECT_REFUSED_WITH(IBV_QPS_INIT, pkey_index, end->port.pkey_tbl_len);
+    if (!adapter()->iwarp)
+        EXPECT_REFUSED_WITH(IBV_QPS_INIT, pkey_index, end->port.pkey_tbl_len);
     EXPECT_REFUSED_WITH(IBV_QPS_RTR, path_mtu, 0);
     EXPECT_REFUSED_WITH(IBV_QPS_RTR, path_mtu, IBV_MTU_4096 + 1);
     EXPECT_REFUSED_WITH(IBV_QPS_RTR, ah_attr.grh.sgid_index, (uint8_t)end->port.gid_tbl_len);
     EXPECT_REFUSED_WITH(IBV_QPS_RTR, ah_attr.port_num, PORT + 1);
-    EXPECT_REFUSED_WITH(IBV_QPS_RTR, max_dest_rd_atomic, (uint8_t)(end->limits.max_qp_rd_atom + 1));
-    EXPECT_REFUSED_WITH(IBV_QPS_RTS, max_rd_atomic, (uint8_t)(end->limits.max_qp_init_rd_atom + 1));
-    EXPECT_REFUSED_WITH(IBV_QPS_RTS, timeout, 32);
+    if (!adapter()->caps_reads) {
+        EXPECT_REFUSED_WITH(IBV_QPS_RTR, max_dest_rd_atomic,
+                            (uint8_t)(end->limits.max_qp_rd_atom + 1));
+        EXPECT_REFUSED_WITH(IBV_QPS_RTS, max_rd_atomic,
+                            (uint8_t)(end->limits.max_qp_init_rd_atom + 1));
+    }
+    if (!adapter()->iwarp)
+        EXPECT_REFUSED_WITH(IBV_QPS_RTS, timeout, 32);
     bring_up(end, IBV_QPS_RTS);
     expect_working_locally(end, end);
 }
@@ -191,6 +207,7 @@ PAIR_TEST_EACH(receive_posted_in_init_is_used_in_rtr, QP_TYPES)
 
 PAIR_TEST(send_is_retried_until_the_peer_is_ready)
 {
+    require_infiniband_rules();
     struct end *end = open_end(SETUP(.timeout = 17));
     trade_cards(end);
     bring_up(end, is_requester() ? IBV_QPS_RTS : IBV_QPS_INIT);
@@ -223,6 +240,7 @@ static void drain(struct end *end)
 
 TEST_EACH(sqd_holds_new_sends_but_receives, QP_TYPES)
 {
+    require(adapter()->sqd, "SQD");
     struct end *end = open_end(SETUP(.type = variant));
     struct end *other = open_end(SETUP(.type = variant));
     connect_ends(end, other);
@@ -242,6 +260,7 @@ TEST_EACH(sqd_holds_new_sends_but_receives, QP_TYPES)
 
 TEST(sqd_raises_no_event_unless_asked)
 {
+    require(adapter()->sqd, "SQD");
     struct end *end = open_loop(SETUP());
     move_to(end, IBV_QPS_SQD);
     expect_no_event(end);
@@ -249,6 +268,7 @@ TEST(sqd_raises_no_event_unless_asked)
 
 PAIR_TEST(sqd_finishes_the_send_in_progress)
 {
+    require(adapter()->sqd, "SQD");
     struct end *end = open_pair(SETUP());
     if (!is_requester()) {
         post_recv(end, 1, 0, 0);
@@ -273,7 +293,15 @@ TEST_EACH(local_error_stops_only_the_send_queue, IBV_QPT_UC, IBV_QPT_UD)
     struct end *end = open_end(SETUP(.type = variant));
     struct end *other = open_end(SETUP(.type = variant));
     connect_ends(end, other);
-    POST(end, .id = 1, .offset = end->mr->length, .length = 8);
+    if (adapter()->bad_lkey) {
+        /* The key must still be good at the post. */
+        hold_sends(end);
+        POST(end, .id = 1, .length = 8);
+        use_memory(end, end->buffer, end->mr->length, FULL_ACCESS);
+        release_sends(end);
+    } else {
+        POST(end, .id = 1, .offset = end->mr->length, .length = 8);
+    }
     POST(end, .id = 2, .length = 8);
     expect_wc(end->send_cq, 1, IBV_WC_LOC_PROT_ERR);
     expect_flushed(end->send_cq, 2, 1);

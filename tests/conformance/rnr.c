@@ -3,6 +3,7 @@
 
 PAIR_TEST_EACH(seven_retries_means_for_ever, RC_SEND, RC_WRITE_IMM)
 {
+    require_rnr();
     enum { LENGTH = 200 * KIB };
     struct end *end = open_pair(SETUP(.rnr_timer = 1, .timeout = 10, .retries = 1));
     if (is_requester()) {
@@ -23,6 +24,7 @@ PAIR_TEST_EACH(seven_retries_means_for_ever, RC_SEND, RC_WRITE_IMM)
 
 PAIR_TEST_EACH(retries_wait_for_the_responders_timer_and_run_out, 0, 1, 6)
 {
+    require_rnr();
     enum { TIMER_CODE = 20, TIMER_MS = 10 };
     struct end *end = open_pair(
         SETUP(.rnr_retries = (uint8_t)variant, .rnr_timer = is_requester() ? 1 : TIMER_CODE));
@@ -40,6 +42,7 @@ PAIR_TEST_EACH(retries_wait_for_the_responders_timer_and_run_out, 0, 1, 6)
 
 PAIR_TEST(waiting_qp_does_not_block_another)
 {
+    require_rnr();
     struct end *waiting = open_pair(SETUP(.bytes = 4UL * MIB, .one_cq = true));
     struct end *end =
         open_pair(SETUP(.beside = waiting, .send_cq = waiting->send_cq, .one_cq = true));
@@ -57,6 +60,7 @@ PAIR_TEST(waiting_qp_does_not_block_another)
 
 PAIR_TEST(starved_stream_arrives_once_and_in_order)
 {
+    require_rnr();
     enum { COUNT = 60, LENGTH = 3000 };
     struct end *end = open_pair(SETUP(.rnr_timer = 1));
     if (is_requester()) {

@@ -12,26 +12,37 @@ static void run_threads(void *(*body)(void *), struct end *ends[THREADS])
         join_thread(threads[i]);
 }
 
+static size_t landing_of(uint64_t round)
+{
+    return (4 + round % 2) * LENGTH;
+}
+
+/* Without RNR, each receive is posted a round ahead. */
 static void *converse(void *argument)
 {
     struct end *end = argument;
     for (uint64_t round = 0; round < ROUNDS; round++) {
-        post_recv(end, round, LENGTH, LENGTH);
+        uint64_t next = round + !adapter()->rnr;
+        post_recv(end, next, landing_of(next), LENGTH);
         fill(end->buffer, LENGTH, round + end->qp->qp_num);
         POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = LENGTH,
              .remote_offset = (2 + round % 2) * LENGTH, .unsignaled = true);
         POST(end, .id = round, .length = LENGTH);
         expect_done(end, round);
         expect_received(end, round, LENGTH);
-        expect_filled(end->buffer + LENGTH, LENGTH, round + end->remote.qpn);
+        expect_filled(end->buffer + landing_of(round), LENGTH, round + end->remote.qpn);
     }
     return NULL;
 }
 
 static void open_separate_pairs(struct end *ends[THREADS])
 {
-    for (size_t i = 0; i < THREADS; i++)
+    for (size_t i = 0; i < THREADS; i++) {
         ends[i] = open_pair(SETUP(.beside = i ? ends[0] : NULL));
+        if (!adapter()->rnr)
+            post_recv(ends[i], 0, landing_of(0), LENGTH);
+    }
+    meet_unless_rnr();
 }
 
 PAIR_TEST(threads_with_their_own_queues)
@@ -51,7 +62,7 @@ static void *post_and_poll(void *argument)
         uint32_t id = next_id++;
         if (is_requester())
             POST(end, .id = id, .length = 100);
-        else
+        else if (adapter()->rnr)
             post_recv(end, id, id * 100UL, 100);
         struct ibv_wc wc = next_wc(cq);
         assert_int_equal(wc.status, IBV_WC_SUCCESS);
@@ -64,7 +75,12 @@ enum sharing { ONE_QP, ONE_CQ_AND_SRQ };
 
 PAIR_TEST_EACH(shared_queues_complete_each_request_once, ONE_QP, ONE_CQ_AND_SRQ)
 {
-    struct end *first = open_pair(SETUP(.with_srq = variant != ONE_QP));
+    uint32_t ahead = adapter()->rnr ? 0 : THREADS * ROUNDS;
+    struct end *first = open_pair(
+        SETUP(.with_srq = variant != ONE_QP, .depth = 64 + ahead, .cqe = 255 + (int)ahead));
+    for (uint32_t id = 0; id < ahead; id++)
+        post_recv(first, id, id * 100UL, 100);
+    meet_unless_rnr();
     struct end *ends[THREADS] = {first};
     for (size_t i = 1; i < THREADS; i++)
         ends[i] = variant == ONE_QP
@@ -98,7 +114,7 @@ PAIR_TEST(objects_come_and_go_and_tie_busy_cqs_together)
 static void *open_use_and_close(UNUSED void *argument)
 {
     for (int round = 0; round < 10; round++) {
-        struct end *end = make_end(SETUP(.channel = true, .with_srq = round % 2));
+        struct end *end = make_end(SETUP(.channel = true, .with_srq = round % 2 && adapter()->srq));
         connect_ends(end, end);
         expect_working_locally(end, end);
         close_end(end);

@@ -5,7 +5,7 @@ find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
 
 # Programs link against the system's libibverbs, as a user's would. This library brings main().
 add_library(test_support STATIC
-  confine.c connect.c end.c expect.c pattern.c runner.c side.c system.c transfer.c work.c)
+  confine.c connect.c end.c expect.c pattern.c runner.c side.c system.c traits.c transfer.c work.c)
 target_include_directories(test_support PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support
   PUBLIC PkgConfig::TEST_LIBRARIES ${SYSTEM_IBVERBS} Threads::Threads)

@@ -115,3 +115,26 @@ void connect_ends(struct end *one, struct end *other)
     bring_up(one, IBV_QPS_RTS);
     bring_up(other, IBV_QPS_RTS);
 }
+
+void hold_sends(struct end *end)
+{
+    move_to(end, adapter()->sqd ? IBV_QPS_SQD : IBV_QPS_RESET);
+    bring_up(end, IBV_QPS_INIT);
+}
+
+void release_sends(struct end *end)
+{
+    bring_up(end, IBV_QPS_RTS);
+    move_to(end, IBV_QPS_RTS);
+}
+
+void require_rnr(void)
+{
+    require(adapter()->rnr, "RNR retries");
+}
+
+void meet_unless_rnr(void)
+{
+    if (!adapter()->rnr)
+        meet();
+}

@@ -22,3 +22,12 @@ struct ibv_qp_attr query_qp(const struct end *end);
 /* Both take QPs in any state through RESET to RTS. */
 void connect_to_peer(struct end *end);
 void connect_ends(struct end *one, struct end *other);
+
+/* Sends posted between these two wait. Without SQD, the connection must not have been used. */
+void hold_sends(struct end *end);
+void release_sends(struct end *end);
+
+void require_rnr(void);
+/* Both sides call this between posting receives and sending. It waits only on an adapter without
+ * RNR, so that the others still race. */
+void meet_unless_rnr(void);

@@ -1,7 +1,6 @@
 /* Making and destroying the objects of one end. */
 #include "support/end.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "support/connect.h"
@@ -43,14 +42,13 @@ static void make_queues(struct end *end)
     end->recv_cq = cq_unless_given(end, setup->one_cq ? end->send_cq : setup->recv_cq);
     end->srq = setup->srq;
     if (setup->with_srq) {
-        require(end->limits.max_srq > 0, "shared receive queues");
+        require(adapter()->srq, "shared receive queues");
         struct ibv_srq_init_attr init = {end, {.max_wr = setup->depth, .max_sge = setup->sges}};
         end->srq = MADE(ibv_create_srq(end->pd, &init));
     }
     struct ibv_qp_init_attr init = qp_init_attributes(end);
-    end->qp = ibv_create_qp(end->pd, &init);
-    require(end->qp || errno != EOPNOTSUPP, "this type of QP");
-    MADE(end->qp);
+    require(adapter_has_type(setup->type), "this type of QP");
+    end->qp = MADE(ibv_create_qp(end->pd, &init));
     end->granted = init.cap;
 }
 

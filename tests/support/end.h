@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "support/system.h"
+#include "support/traits.h"
 
 enum {
     REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,

@@ -45,6 +45,24 @@ struct ibv_wc expect_received(const struct end *end, uint64_t id, uint32_t lengt
     return wc;
 }
 
+void check_remote_failure(const struct end *end, const struct ibv_wc *wc, enum ibv_wc_status status)
+{
+    assert_int_equal(wc->status, adapter()->iwarp ? IBV_WC_WR_FLUSH_ERR : status);
+    assert_int_equal(wc->qp_num, end->qp->qp_num);
+    if (adapter()->iwarp)
+        expect_event(end,
+                     status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_FATAL,
+                     end->qp);
+}
+
+struct ibv_wc expect_remote_failure(const struct end *end, uint64_t id, enum ibv_wc_status status)
+{
+    struct ibv_wc wc = next_wc(end->send_cq);
+    assert_int_equal(wc.wr_id, id);
+    check_remote_failure(end, &wc, status);
+    return wc;
+}
+
 void expect_flushed(struct ibv_cq *cq, uint64_t first_id, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)

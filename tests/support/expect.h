@@ -10,6 +10,11 @@ struct ibv_wc expect_wc(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status statu
 /* The next entry of the end's send CQ, or of its receive CQ, is this success of its QP. */
 struct ibv_wc expect_done(const struct end *end, uint64_t id);
 struct ibv_wc expect_received(const struct end *end, uint64_t id, uint32_t length);
+/* The next send fails as it would with this status on InfiniBand. iWARP has no status for what the
+ * peer does, and gives an async event and a flush. */
+struct ibv_wc expect_remote_failure(const struct end *end, uint64_t id, enum ibv_wc_status status);
+void check_remote_failure(const struct end *end, const struct ibv_wc *wc,
+                          enum ibv_wc_status status);
 /* The next entries flush `count` requests with consecutive ids. */
 void expect_flushed(struct ibv_cq *cq, uint64_t first_id, uint32_t count);
 void expect_no_wc(struct ibv_cq *cq);

@@ -15,5 +15,6 @@
 #include "support/harness.h"
 #include "support/pattern.h"
 #include "support/system.h"
+#include "support/traits.h"
 #include "support/transfer.h"
 #include "support/work.h"

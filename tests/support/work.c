@@ -3,6 +3,8 @@
 
 #include <arpa/inet.h>
 
+#include "support/connect.h"
+
 bool is_atomic(enum ibv_wr_opcode opcode)
 {
     return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -31,6 +33,7 @@ struct ibv_sge sge_at(const struct end *end, size_t offset, uint32_t length)
 struct ibv_send_wr build_request(const struct end *end, const struct work *work,
                                  struct ibv_sge *sge)
 {
+    require(!has_immediate(work->opcode) || adapter()->immediates, "immediate data");
     *sge = sge_at(end, work->offset, work->length);
     struct ibv_send_wr request = {
         .wr_id = work->id,
@@ -45,7 +48,7 @@ struct ibv_send_wr build_request(const struct end *end, const struct work *work,
         request.wr.ud.remote_qpn = end->remote.qpn;
         request.wr.ud.remote_qkey = end->remote.qkey;
     } else if (is_atomic(work->opcode)) {
-        require(end->limits.atomic_cap != IBV_ATOMIC_NONE, "atomic operations");
+        require(adapter()->atomics != IBV_ATOMIC_NONE, "atomic operations");
         request.wr.atomic.remote_addr = end->remote.address + work->remote_offset;
         request.wr.atomic.rkey = end->remote.rkey;
         request.wr.atomic.compare_add = work->compare_add;
@@ -65,6 +68,16 @@ int try_post(const struct end *end, const struct work *work)
     int error = ibv_post_send(end->qp, &request, &bad);
     CHECK(!error || bad == &request, "a refused send did not set bad_wr");
     return error;
+}
+
+bool post_unless_failed(const struct end *end, const struct work *work)
+{
+    int error = try_post(end, work);
+    if (error) {
+        REFUSED(adapter()->post_in_error, error);
+        assert_int_equal(query_qp(end).qp_state, IBV_QPS_ERR);
+    }
+    return !error;
 }
 
 int try_post_scatter(const struct end *end, uint64_t id, struct ibv_sge *sges, int count)

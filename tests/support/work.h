@@ -30,6 +30,9 @@ int try_post(const struct end *end, const struct work *work);
 int try_post_scatter(const struct end *end, uint64_t id, struct ibv_sge *sges, int count);
 int try_post_recv(const struct end *end, uint64_t id, size_t offset, uint32_t length);
 void post_recv(const struct end *end, uint64_t id, size_t offset, uint32_t length);
+/* For a QP that may have failed by now. Returns false only if it has, and the adapter takes no
+ * posts then. */
+bool post_unless_failed(const struct end *end, const struct work *work);
 
 bool is_atomic(enum ibv_wr_opcode opcode);
 bool is_send(enum ibv_wr_opcode opcode);

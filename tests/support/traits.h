@@ -1,0 +1,53 @@
+/* What each adapter does, as its driver's sources say. Nothing here comes from the models' code.
+ * Where the sources are silent, a value is the one that docs/models.md marks as ours. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+enum { SAMPLE_SIZES = 7 };
+static const int sample_sizes[SAMPLE_SIZES] = {1, 15, 16, 100, 255, 256, 1000};
+
+enum overflow {
+    OVERFLOW_FAILS_THE_CQ,
+    OVERFLOW_FAILS_ONE_POLL,
+    OVERFLOW_LOSES_THE_ENTRY,
+    OVERFLOW_IS_SILENT,
+};
+enum flusher { FLUSHED_INTO_THE_RING, FLUSHED_INTO_A_SOFTWARE_QUEUE, FLUSHED_BY_THE_POLL };
+enum slot_freeing { FREED_AT_THE_POLL, FREED_ON_COMPLETION };
+enum vendor_error { VENDOR_ZERO, VENDOR_SYNDROME, VENDOR_RAW_STATUS, VENDOR_EQUALS_STATUS };
+
+struct traits {
+    const char *name;
+    bool iwarp, ethernet, infiniband;
+    uint32_t vendor_id, part_id;
+    int max_cqe, max_qp_wr, max_sge, max_send_sge, max_read_sge;
+    enum ibv_atomic_cap atomics;
+    bool uc, ud, srq, immediates;
+    bool rnr; /* a message that finds no receive is sent again */
+    bool sqd;
+    uint32_t most_inline;
+    bool grants_most_inline, caps_reads, ah_needs_grh;
+
+    /* What is granted for each of sample_sizes; depths with one SGE on an RC QP. */
+    int cqes[SAMPLE_SIZES], send_depths[SAMPLE_SIZES];
+    bool moderates, arming_fires_for_older_entries;
+    enum overflow overflow;
+    int poll_for_none; /* the result when the CQ is not empty */
+    bool reset_keeps_entries, destroy_keeps_entries;
+    enum flusher flusher;
+    bool flushes_receives_first;
+    enum vendor_error vendor_error;
+    bool error_lacks_opcode, sends_lack_length, sends_show_immediate;
+    enum slot_freeing send_slots;
+
+    /* Each is an errno, or 0 where the call is accepted. */
+    int too_many_cqs, resize, oversized_queue;
+    int early_post, post_in_error, too_many_sges, long_inline, bad_lkey, receive_beside_srq;
+};
+
+/* Of the model that this process runs on. */
+const struct traits *adapter(void);
+bool adapter_is(const char *name);
+bool adapter_has_type(enum ibv_qp_type type);
