@@ -100,6 +100,12 @@ struct model_profile {
     bool events_by_worker; /* channel events too go through the device's worker */
 };
 
+/* How the adapter appears in sysfs. */
+struct model_sysfs {
+    const char *driver, *hca_type, *board_id;
+    uint32_t pci_vendor; /* 0 if it has none, and its vendor_id stands in */
+};
+
 /* A CQ's ring as it is now, with indices in the model's own numbering. */
 struct ring_view {
     void *entries;
@@ -112,6 +118,7 @@ struct ring_view {
 /* Operations marked optional may be NULL. */
 struct model {
     const char *name;
+    struct model_sysfs sysfs;
     const char *adapter; /* for people, as is the next */
     const char *on_overrun;
     struct model_profile profile;

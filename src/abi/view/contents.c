@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "abi/names.h"
+#include "model/model.h"
 
 /* A directory that is being described. */
 struct folder {
@@ -167,8 +168,8 @@ static void describe_node(const struct folder *node, const struct device *device
     add(node, VIEW_FILE, "node_desc", "%s\n", device->ibv.name);
     add(node, VIEW_FILE, "fw_ver", "%s\n", attr->fw_ver);
     add(node, VIEW_FILE, "hw_rev", "%x\n", attr->hw_ver);
-    add(node, VIEW_FILE, "hca_type", "anyverbs\n");
-    add(node, VIEW_FILE, "board_id", "anyverbs\n");
+    add(node, VIEW_FILE, "hca_type", "%s\n", device->model->sysfs.hca_type);
+    add(node, VIEW_FILE, "board_id", "%s\n", device->model->sysfs.board_id);
 
     struct folder ports = add_folder(node, "ports");
     for (uint32_t port = 1; port <= attr->phys_port_cnt; port++)
@@ -198,9 +199,11 @@ static struct folder describe_adapter(const struct folder *adapters, const struc
 {
     struct name name = numbered("adapter", device->port.index);
     struct folder adapter = add_folder(adapters, name.text);
-    add(&adapter, VIEW_FILE, "vendor", "0x%04x\n", attr->vendor_id);
+    const struct model_sysfs *sysfs = &device->model->sysfs;
+    add(&adapter, VIEW_FILE, "vendor", "0x%04x\n",
+        sysfs->pci_vendor ? sysfs->pci_vendor : attr->vendor_id);
     add(&adapter, VIEW_FILE, "device", "0x%04x\n", attr->vendor_part_id);
-    add(&adapter, VIEW_SYMLINK, "driver", "../drivers/anyverbs");
+    add(&adapter, VIEW_SYMLINK, "driver", "../drivers/%s", sysfs->driver);
     describe_locality(&adapter);
 
     struct ibv_gid_entry gid;
@@ -218,9 +221,6 @@ static struct folder add_adapters_folder(const struct folder *sys)
     char path[] = VIEW_ADAPTERS;
     for (char *rest = path; rest;)
         folder = add_folder(&folder, strsep(&rest, "/"));
-
-    struct folder drivers = add_folder(&folder, "drivers");
-    add_folder(&drivers, "anyverbs");
     return folder;
 }
 
@@ -231,6 +231,10 @@ void view_describe(const struct device *devices, int count, view_visitor *visit,
     struct folder nodes = add_folder(&dev, "infiniband");
     struct folder sys = add_folder(&root, "sys");
     struct folder adapters = add_adapters_folder(&sys);
+    struct folder drivers = add_folder(&adapters, "drivers");
+    /* A process's devices are all of one model. */
+    if (count > 0)
+        add_folder(&drivers, devices->model->sysfs.driver);
     struct folder classes = add_folder(&sys, "class");
     struct folder node_class = add_folder(&classes, "infiniband");
     struct folder verbs_class = add_folder(&classes, "infiniband_verbs");

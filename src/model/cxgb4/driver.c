@@ -163,6 +163,7 @@ static int cxgb4_post_recv(struct model_qp *qp, struct ibv_recv_wr *wr, struct i
 const struct model cxgb4_model = {
     .name = "cxgb4",
     .adapter = "Chelsio T420-CR",
+    .sysfs = {"cxgb4", "T420-CR", "1425.4401", 0x1425},
     .on_overrun = "one poll fails; the CQ stops",
     .profile.node_type = IBV_NODE_RNIC,
     .profile.transport = IBV_TRANSPORT_IWARP,

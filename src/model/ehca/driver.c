@@ -208,6 +208,7 @@ static int ehca_post_recv(struct model_qp *qp, struct ibv_recv_wr *wr, struct ib
 const struct model ehca_model = {
     .name = "ehca",
     .adapter = "IBM eHCA",
+    .sysfs = {"ehca", "eHCA", "IBM eHCA", 0x1014},
     .on_overrun = "no event; the CQ stops",
     .profile.node_type = IBV_NODE_CA,
     .profile.transport = IBV_TRANSPORT_IB,

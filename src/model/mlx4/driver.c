@@ -194,6 +194,7 @@ static int mlx4_post_recv(struct model_qp *qp, struct ibv_recv_wr *wr, struct ib
 const struct model mlx4_model = {
     .name = "mlx4",
     .adapter = "Mellanox ConnectX-3",
+    .sysfs = {"mlx4_core", "MT4099", "MT_1090120019", 0x15b3},
     .on_overrun = "CQ_ERR; the CQ stops",
     .profile.node_type = IBV_NODE_CA,
     .profile.transport = IBV_TRANSPORT_IB,

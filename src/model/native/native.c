@@ -183,6 +183,7 @@ static int native_post_send(struct model_qp *qp, struct ibv_send_wr *wr, struct 
 const struct model native_model = {
     .name = "native",
     .adapter = "any current adapter",
+    .sysfs = {"anyverbs", "anyverbs", "anyverbs", 0},
     .on_overrun = "CQ_ERR; the CQ fails",
     .profile.node_type = IBV_NODE_CA,
     .profile.transport = IBV_TRANSPORT_IB,

@@ -134,6 +134,7 @@ static int pvrdma_post_send(struct model_qp *qp, struct ibv_send_wr *wr, struct 
 const struct model pvrdma_model = {
     .name = "pvrdma",
     .adapter = "VMware paravirtual RDMA",
+    .sysfs = {"vmw_pvrdma", "VMW_PVRDMA", "1", 0x15ad},
     .on_overrun = "CQ_ERR; the CQ stops",
     .profile.node_type = IBV_NODE_CA,
     .profile.transport = IBV_TRANSPORT_IB,

@@ -121,6 +121,7 @@ static int rdmavt_post_send(struct model_qp *qp, struct ibv_send_wr *wr, struct 
 const struct model rdmavt_model = {
     .name = "rdmavt",
     .adapter = "Intel Omni-Path (hfi1)",
+    .sysfs = {"hfi1", "hfi1", "Intel Omni-Path HFI 100 Series", 0x8086},
     .on_overrun = "CQ_ERR each time; the entry is lost",
     .profile.node_type = IBV_NODE_CA,
     .profile.transport = IBV_TRANSPORT_IB,
