@@ -171,7 +171,7 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
         (request->channel && request->channel->context != ibv_context))
         return -EINVAL;
     if (flags & ~model->profile.cq_flags)
-        return -EOPNOTSUPP;
+        return model->profile.other_cq_flags ? -model->profile.other_cq_flags : -EOPNOTSUPP;
     int error =
         request->channel && model->profile.events_by_worker ? worker_start(&context->worker) : 0;
     if (error)

@@ -95,6 +95,7 @@ struct model_profile {
     uint32_t qp_types;             /* BIT_FOR each enum ibv_qp_type */
     uint32_t opcodes;              /* BIT_FOR each enum ibv_wr_opcode */
     uint32_t cq_flags;             /* those of ibv_create_cq_ex that it takes */
+    int other_cq_flags;            /* the errno, if it is not EOPNOTSUPP */
     int too_many_cqs;              /* the errno, if it is not ENOMEM */
     bool ah_needs_grh;
     bool events_by_worker; /* channel events too go through the device's worker */

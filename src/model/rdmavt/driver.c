@@ -149,6 +149,7 @@ const struct model rdmavt_model = {
         },
     .profile.qp_types = BASIC_QP_TYPES,
     .profile.opcodes = BASIC_OPCODES | ATOMIC_OPCODES,
+    .profile.other_cq_flags = EINVAL,
     .profile.events_by_worker = true,
     .cq_bytes = sizeof(struct rdmavt_cq),
     .qp_bytes = sizeof(struct model_qp),
