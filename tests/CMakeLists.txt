@@ -7,6 +7,7 @@ set(LINK_LAYERS_OF_rdmavt infiniband)
 
 add_subdirectory(support)
 add_subdirectory(conformance)
+add_subdirectory(models)
 add_subdirectory(abi)
 add_subdirectory(clients)
 add_subdirectory(bench)

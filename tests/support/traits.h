@@ -1,5 +1,5 @@
-/* What each adapter does, as its driver's sources say. Nothing here comes from the models' code.
- * Where the sources are silent, a value is the one that docs/models.md marks as ours. */
+/* What each adapter does, as its driver's sources say, kept apart from the models' own data. Where
+ * the sources are silent, a value is the one that docs/models.md marks as ours. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,6 +14,7 @@ enum overflow {
     OVERFLOW_LOSES_THE_ENTRY,
     OVERFLOW_IS_SILENT,
 };
+enum unknown_qp { UNKNOWN_QP_IS_SKIPPED, UNKNOWN_QP_FAILS_THE_POLL, UNKNOWN_QP_IS_RETURNED };
 enum flusher { FLUSHED_INTO_THE_RING, FLUSHED_INTO_A_SOFTWARE_QUEUE, FLUSHED_BY_THE_POLL };
 enum slot_freeing { FREED_AT_THE_POLL, FREED_ON_COMPLETION };
 enum vendor_error { VENDOR_ZERO, VENDOR_SYNDROME, VENDOR_RAW_STATUS, VENDOR_EQUALS_STATUS };
@@ -21,6 +22,7 @@ enum vendor_error { VENDOR_ZERO, VENDOR_SYNDROME, VENDOR_RAW_STATUS, VENDOR_EQUA
 struct traits {
     const char *name;
     bool iwarp, ethernet, infiniband;
+    const char *pci_vendor, *driver, *hca_type, *board_id; /* as sysfs has them */
     uint32_t vendor_id, part_id;
     int max_cqe, max_qp_wr, max_sge, max_send_sge, max_read_sge;
     enum ibv_atomic_cap atomics;
@@ -32,7 +34,9 @@ struct traits {
 
     /* What is granted for each of sample_sizes; depths with one SGE on an RC QP. */
     int cqes[SAMPLE_SIZES], send_depths[SAMPLE_SIZES];
-    bool moderates, arming_fires_for_older_entries;
+    bool moderates, arming_fires_for_older_entries, never_reports_missed;
+    enum unknown_qp unknown_qp;
+    int qp_byte; /* of an entry: one that holds low bits of what names its QP */
     enum overflow overflow;
     int poll_for_none; /* the result when the CQ is not empty */
     bool reset_keeps_entries, destroy_keeps_entries;
