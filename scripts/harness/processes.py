@@ -113,10 +113,18 @@ def run(command: Command) -> str:
         return process.output()
 
 
-def run_pair(server_command: Command, client_command: Command) -> Outputs:
-    """Runs a server with `-p PORT`, then its client with `-p PORT HOST`. Both must succeed."""
+@contextlib.contextmanager
+def started_pair(server_command: Command,
+                 client_command: Command) -> Iterator[tuple[Process, Process]]:
+    """Starts a server with `-p PORT`, then its client with `-p PORT HOST`."""
     with reserved_port() as port, Process(server_command.plus("-p", str(port))) as server:
         wait_until(lambda: is_listening(port), server)
         with Process(client_command.plus("-p", str(port), LOOPBACK)) as client:
-            wait_for_success(server, client)
-            return Outputs(server.output(), client.output())
+            yield server, client
+
+
+def run_pair(server_command: Command, client_command: Command) -> Outputs:
+    """Both must succeed."""
+    with started_pair(server_command, client_command) as (server, client):
+        wait_for_success(server, client)
+        return Outputs(server.output(), client.output())
