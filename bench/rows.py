@@ -6,6 +6,8 @@ from rig import Rig
 
 # Both perftest and UCX write MB for 2^20 bytes.
 GB_PER_MIB = 2**20 / 1e9
+MODELS = ("mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt")
+SEND_LAT_8 = "ib_send_lat -s 8 -n 200000"
 
 
 class Measure(NamedTuple):
@@ -61,7 +63,8 @@ def idle(name: str, unit: str) -> Measure:
 
 # Samples are short, so that the cores seldom move during one.
 MEASURES = {
-    "send_lat_8": latency("ib_send_lat -s 8 -n 200000"),
+    "send_lat_8": latency(SEND_LAT_8),
+    **{f"send_lat_8_{model}": latency(SEND_LAT_8, f"--model {model}") for model in MODELS},
     "send_lat_events": latency("ib_send_lat -s 8 -n 5000 -e"),
     "write_lat_8": latency("ib_write_lat -s 8 -n 50000"),
     "read_lat_8": latency("ib_read_lat -s 8 -n 50000"),
@@ -87,6 +90,7 @@ MEASURES = {
 
 ROWS = (
     Row("send_lat_8", "ucx_tag_lat_8", "<=", 1.5),
+    *(Row(f"send_lat_8_{model}", "send_lat_8", "<=", 1.3) for model in MODELS),
     Row("atomic_lat", "ucx_tag_lat_8"),
     Row("send_lat_events", "wakeup_latency"),
     Row("send_rate_8", "ucx_tag_rate_8"),
