@@ -9,7 +9,8 @@ TEST_EACH(opcodes, RC_SEND_IMM, RC_WRITE_IMM, RC_SWAP, RC_ADD)
     bool has = is_atomic(opcode) ? adapter()->atomics != IBV_ATOMIC_NONE : adapter()->immediates;
     struct end *end = open_loop(SETUP());
     struct ibv_sge sge;
-    struct ibv_send_wr request = build_request(end, WORK(.length = 8), &sge), *bad;
+    struct ibv_send_wr request = build_request(end, WORK(.length = 8), &sge);
+    struct ibv_send_wr *bad = NULL;
     request.opcode = opcode;
     if (is_atomic(opcode)) {
         request.wr.atomic.compare_add = 0;
@@ -89,7 +90,8 @@ TEST(too_many_sges)
     struct ibv_sge sges[32];
     for (size_t i = 0; i < ARRAY_LENGTH(sges); i++)
         sges[i] = sge_at(end, i, 1);
-    int sends = (int)end->granted.max_send_sge, receives = (int)end->granted.max_recv_sge;
+    int sends = (int)end->granted.max_send_sge;
+    int receives = (int)end->granted.max_recv_sge;
     REFUSED(adapter()->too_many_sges, try_post(end, WORK(.sges = sges, .sge_count = sends + 1)));
     REFUSED(adapter()->too_many_sges, try_post_scatter(end, 0, sges, receives + 1));
     OK(try_post_scatter(end, 0, sges, receives));
@@ -145,7 +147,8 @@ TEST(send_slot_is_freed)
 TEST(receive_on_a_qp_that_uses_an_srq)
 {
     struct end *end = open_loop(SETUP(.with_srq = true));
-    struct ibv_recv_wr request = {0}, *bad = NULL;
+    struct ibv_recv_wr request = {0};
+    struct ibv_recv_wr *bad = NULL;
     REFUSED(adapter()->receive_beside_srq, ibv_post_recv(end->qp, &request, &bad));
     assert_ptr_equal(bad, &request);
 }
