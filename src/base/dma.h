@@ -94,3 +94,24 @@ static inline void dma_scatter(const struct iovec *pieces, int count, const void
         from = (const char *)from + pieces[i].iov_len;
     }
 }
+
+static inline size_t dma_length(const struct iovec *pieces, int count)
+{
+    size_t length = 0;
+    for (int i = 0; i < count; i++)
+        length += pieces[i].iov_len;
+    return length;
+}
+
+/* The kernel copies piece after piece, so the tail lands last if it is a piece of its own. `end` is
+ * where the bytes will end. Needs room for one more piece, and returns the new count. */
+static inline int dma_split_off_tail(struct iovec *pieces, int count, uint64_t end)
+{
+    struct iovec *last = &pieces[count - 1];
+    size_t tail = dma_tail_length(end, last->iov_len);
+    if (tail == last->iov_len)
+        return count;
+    last->iov_len -= tail;
+    pieces[count] = (struct iovec){(char *)last->iov_base + last->iov_len, tail};
+    return count + 1;
+}

@@ -2,7 +2,7 @@
  * context is open.
  *
  * Locks are taken in this order: the control lock, which covers creating and destroying; engines,
- * lowest first; then one of the member's mutex and an event queue's. */
+ * lowest first; the window lock; then one of the member's mutex and an event queue's. */
 #pragma once
 
 #include "core/engine.h"
@@ -20,6 +20,10 @@ struct adapter {
     struct link_client link_client;
     struct model_qp **qps; /* by qpn_local(); each entry is under its shard's engine lock */
     struct id_pool key_slots, cq_numbers;
+    struct lock window_lock; /* see core/window.h */
+    atomic_uint window_count;
+    struct block paging_block; /* see core/paging.h */
+    size_t device_memory_used;
     struct management management;
     struct service service;
     struct member member;

@@ -30,18 +30,15 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **created
         return -EOPNOTSUPP;
     if (profile->ah_needs_grh && !attr->is_global)
         return -EINVAL;
+    struct path path;
+    int error = path_resolve(&path, &context->device->port, attr);
+    if (error)
+        return error;
     struct ah *ah = malloc(sizeof *ah);
     if (!ah)
         return -ENOMEM;
-    ah->handle.ibv = (struct ibv_ah){.context = pd->ibv.context, .pd = &pd->ibv};
-    int error = path_resolve(&ah->handle.path, &context->device->port, attr);
-    if (!error)
-        error = WITH_CONTROL_LOCK(ah_add(context, ah));
-    if (error)
-        free(ah);
-    else
-        *created = ah;
-    return error;
+    ah->handle = (struct model_ah){{.context = pd->ibv.context, .pd = &pd->ibv}, path};
+    return FINISH_CREATION(ah_add(context, ah), ah, created);
 }
 
 int ah_attr_for_reply(const struct device *device, uint8_t port, const struct ibv_wc *wc,

@@ -1,7 +1,7 @@
 /* Address handles. */
 #pragma once
 
-#include "core/memory.h"
+#include "core/pd.h"
 #include "model/work_queue.h"
 
 struct ah {

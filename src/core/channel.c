@@ -25,19 +25,14 @@ static int channel_add(struct context *context, struct channel *channel)
     channel->ibv.context = &context->verbs.context;
     channel->ibv.fd = channel->events.fd;
     channel->wake_bit = 1U << (SHARD_COUNT + created++ % (32 - SHARD_COUNT));
-    object_add(context, &channel->object, OBJECT_CHANNEL, channel_release);
+    object_add(context, &channel->object, OBJECT_OTHER, channel_release);
     return 0;
 }
 
 int channel_create(struct context *context, struct channel **created)
 {
     struct channel *channel = calloc(1, sizeof *channel);
-    int error = channel ? WITH_CONTROL_LOCK(channel_add(context, channel)) : -ENOMEM;
-    if (error)
-        free(channel);
-    else
-        *created = channel;
-    return error;
+    return channel ? FINISH_CREATION(channel_add(context, channel), channel, created) : -ENOMEM;
 }
 
 void channel_raise(struct engine *engine, struct event_source *source)

@@ -1,8 +1,9 @@
 #include "core/context.h"
 
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
 
+#include "base/descriptor.h"
 #include "model/model.h"
 
 static struct list all_contexts = {&all_contexts, &all_contexts};
@@ -57,16 +58,18 @@ int context_open(struct device *device, struct context **opened)
     if (!context)
         return -ENOMEM;
     worker_init(&context->worker);
-    int error = WITH_CONTROL_LOCK(open_locked(context));
+    /* No command goes through it, but programs duplicate it and ask what it is. */
+    struct ibv_context *ibv = &context->verbs.context;
+    ibv->cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    int error = ibv->cmd_fd < 0 ? -errno : WITH_CONTROL_LOCK(open_locked(context));
     if (error) {
+        descriptor_close(&ibv->cmd_fd);
         free(context);
         return error;
     }
     context->device = device;
     list_init(&context->objects);
-    struct ibv_context *ibv = &context->verbs.context;
     ibv->device = &device->ibv;
-    ibv->cmd_fd = -1;
     ibv->async_fd = context->async_events.fd;
     ibv->num_comp_vectors = SHARD_COUNT;
     pthread_mutex_init(&ibv->mutex, NULL);
@@ -74,7 +77,7 @@ int context_open(struct device *device, struct context **opened)
     return 0;
 }
 
-static void release_object(struct object *object)
+void object_release(struct object *object)
 {
     list_remove(&object->node);
     object_counts[object->kind]--;
@@ -88,12 +91,13 @@ int context_close(struct context *context)
     worker_close(&context->worker);
     control_lock();
     while (!list_is_empty(&context->objects))
-        release_object(CONTAINER_OF(context->objects.previous, struct object, node));
+        object_release(CONTAINER_OF(context->objects.previous, struct object, node));
     event_queue_destroy(&context->async_events);
     list_remove(&context->on_all);
     if (list_is_empty(&all_contexts))
         adapter_stop();
     control_unlock();
+    descriptor_close(&context->verbs.context.cmd_fd);
     free(context);
     return 0;
 }
@@ -102,9 +106,10 @@ bool object_fits(const struct context *context, enum object_kind kind)
 {
     const struct ibv_device_attr *device = &context->device->model->profile.device;
     const int limits[OBJECT_KIND_COUNT] = {
-        [OBJECT_PD] = device->max_pd, [OBJECT_MR] = device->max_mr, [OBJECT_AH] = device->max_ah,
-        [OBJECT_CHANNEL] = INT_MAX,   [OBJECT_CQ] = device->max_cq, [OBJECT_SRQ] = device->max_srq,
-        [OBJECT_QP] = device->max_qp,
+        [OBJECT_PD] = device->max_pd,     [OBJECT_MR] = device->max_mr,
+        [OBJECT_AH] = device->max_ah,     [OBJECT_OTHER] = INT_MAX,
+        [OBJECT_WINDOW] = device->max_mw, [OBJECT_CQ] = device->max_cq,
+        [OBJECT_SRQ] = device->max_srq,   [OBJECT_QP] = device->max_qp,
     };
     return object_counts[kind] < limits[kind];
 }
@@ -127,7 +132,7 @@ int object_destroy(struct object *object)
     control_lock();
     bool busy = object->users > 0;
     if (!busy)
-        release_object(object);
+        object_release(object);
     control_unlock();
     return busy ? -EBUSY : 0;
 }

@@ -30,10 +30,11 @@ enum object_kind {
     OBJECT_PD,
     OBJECT_MR,
     OBJECT_AH,
-    OBJECT_CHANNEL,
     OBJECT_CQ,
     OBJECT_SRQ,
     OBJECT_QP,
+    OBJECT_WINDOW,
+    OBJECT_OTHER, /* the kinds that have no limit */
     OBJECT_KIND_COUNT,
 };
 
@@ -52,16 +53,30 @@ bool object_fits(const struct context *context, enum object_kind kind);
 void object_add(struct context *context, struct object *object, enum object_kind kind,
                 void (*release)(struct object *object));
 
+/* Needs the control lock. Frees the object, whoever uses it. */
+void object_release(struct object *object);
+
 bool object_is_busy(const struct object *object);
 
 /* Returns 0, or -EBUSY while other objects use it. */
 int object_destroy(struct object *object);
 
-/* Runs a creation under the control lock. */
 #define WITH_CONTROL_LOCK(call)                                                                    \
     __extension__({                                                                                \
         control_lock();                                                                            \
         int locked_result = (call);                                                                \
         control_unlock();                                                                          \
         locked_result;                                                                             \
+    })
+
+/* Runs `add`, the last step of a creation, under the control lock. Then it stores `object` in
+ * `*created`, or frees it. Gives what `add` returned. */
+#define FINISH_CREATION(add, object, created)                                                      \
+    __extension__({                                                                                \
+        int creation_error = WITH_CONTROL_LOCK(add);                                               \
+        if (creation_error)                                                                        \
+            free(object);                                                                          \
+        else                                                                                       \
+            *(created) = (object);                                                                 \
+        creation_error;                                                                            \
     })

@@ -57,6 +57,14 @@ static uint32_t host_events_fetched(struct model_cq *driver)
     return cq_of_driver(driver)->completion_events.taken;
 }
 
+static void host_doom_qp(struct model_qp *driver)
+{
+    struct qp *qp = qp_of_driver(driver);
+    if (driver->state != IBV_QPS_RESET && driver->state != IBV_QPS_ERR &&
+        !timer_is_running(&qp->doom_timer))
+        qp_start_timer(qp, &qp->doom_timer, 0);
+}
+
 static void host_fail_qp(struct model_qp *driver)
 {
     if (driver->state != IBV_QPS_RESET)
@@ -91,7 +99,7 @@ static const struct model_host host = {
     .cq_error = host_cq_error,
     .start_cq_timer = host_start_cq_timer,
     .stop_cq_timer = host_stop_cq_timer,
-    .doom_qp = qp_doom,
+    .doom_qp = host_doom_qp,
     .fail_qp = host_fail_qp,
     .qp_event = host_qp_event,
     .events_fetched = host_events_fetched,
@@ -111,8 +119,10 @@ static void publish_ring(struct cq *cq)
     cq->ibv.cqe = (int)cq->driver.entries;
 }
 
-static void count_channel_user(struct cq *cq, int change)
+static void count_users(struct cq *cq, int change)
 {
+    if (cq->parent_domain)
+        cq->parent_domain->users += change;
     if (cq->ibv.channel) {
         channel_of(cq->ibv.channel)->object.users += change;
         cq->ibv.channel->refcnt += change;
@@ -133,7 +143,7 @@ static void cq_release(struct object *object)
     }
     event_source_mute(&cq->completion_events);
     event_source_mute(&cq->async_events);
-    count_channel_user(cq, -1);
+    count_users(cq, -1);
     free(cq);
 }
 
@@ -155,7 +165,7 @@ static int cq_add(struct context *context, struct cq *cq, uint32_t entries)
         return error;
     }
     publish_ring(cq);
-    count_channel_user(cq, 1);
+    count_users(cq, 1);
     object_add(context, &cq->object, OBJECT_CQ, cq_release);
     return 0;
 }
@@ -170,8 +180,10 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
         request->comp_vector >= (uint32_t)ibv_context->num_comp_vectors ||
         (request->channel && request->channel->context != ibv_context))
         return -EINVAL;
-    if (flags & ~model->profile.cq_flags)
-        return model->profile.other_cq_flags ? -model->profile.other_cq_flags : -EOPNOTSUPP;
+    struct ibv_pd *parent_domain =
+        request->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? request->parent_domain : NULL;
+    if (parent_domain && (parent_domain->context != ibv_context || !pd_of(parent_domain)->extends))
+        return -EINVAL;
     int error =
         request->channel && model->profile.events_by_worker ? worker_start(&context->worker) : 0;
     if (error)
@@ -196,13 +208,9 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *request
     cq->polled_empty = true;
     cq->driver.host = &host;
     cq->driver.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-
-    error = WITH_CONTROL_LOCK(cq_add(context, cq, model->cq_grant(request->cqe)));
-    if (error)
-        free(cq);
-    else
-        *created = cq;
-    return error;
+    cq->driver.wants_timestamps = request->wc_flags & TIMESTAMP_FLAGS;
+    cq->parent_domain = parent_domain ? &pd_of(parent_domain)->object : NULL;
+    return FINISH_CREATION(cq_add(context, cq, model->cq_grant(request->cqe)), cq, created);
 }
 
 int cq_destroy(struct cq *cq)
@@ -290,7 +298,7 @@ int cq_arm(struct cq *cq, bool solicited_only, int *missed)
     return 0;
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc)
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
 {
     struct engine *engine = engine_enter(&cq->home);
     if (UNLIKELY(!engine))
@@ -304,6 +312,8 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc)
     bool worked = cq->backlog < request.goal && engine_work(engine, &request);
 
     int polled = cq->model->cq_poll(&cq->driver, count, wc);
+    if (last_timestamp)
+        *last_timestamp = cq->driver.polled_timestamp;
     cq->backlog = polled < count ? 0 : cq->backlog - min_u32(cq->backlog, (uint32_t)polled);
     engine_unlock(engine);
     engine_after_poll(engine, worked || polled > 0);

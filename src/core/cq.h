@@ -4,6 +4,9 @@
 #include "core/channel.h"
 #include "model/model.h"
 
+#define TIMESTAMP_FLAGS                                                                            \
+    (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
 typedef void cq_callback(struct ibv_cq *cq, void *argument);
 
 struct cq {
@@ -13,6 +16,7 @@ struct cq {
     };
     struct object object;
     struct event_source completion_events, async_events;
+    struct object *parent_domain;
     struct timer timer;
     struct job job;
     cq_callback *callback; /* takes the place of the channel; under the engine's lock */
@@ -21,6 +25,7 @@ struct cq {
     /* An extended poll holds this, and no engine's lock, from its start to its end. */
     pthread_mutex_t batch_mutex;
     struct ibv_wc batch_entry;
+    uint64_t batch_timestamp;
 
     alignas(CACHE_LINE) struct home home;
     const struct model *model;
@@ -44,7 +49,7 @@ int cq_arm(struct cq *cq, bool solicited_only, int *missed);
 /* NULL removes it. A run that has begun may still be using the earlier one. */
 int cq_set_callback(struct cq *cq, cq_callback *callback, void *argument);
 int cq_view(struct cq *cq, struct ring_view *view);
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc);
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp /* or NULL */);
 
 /* Needs the engine's lock. */
 static inline void cq_complete(struct model_cq *driver, const struct completion *completion)

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "core/device_memory.h"
 #include "model/model.h"
 
 /* Codes of the specification's PortInfo. */
 enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, PHYSICAL_LINK_UP = 5, ONE_VIRTUAL_LANE = 1 };
+/* As on real adapters the table has unused entries, which programs must skip. */
+enum { GID_TABLE_LENGTH = 8 };
 /* The kernel gives the loopback interface this index in every network namespace. */
 enum { LOOPBACK_IFINDEX = 1 };
 
@@ -48,6 +51,35 @@ int device_list(struct device **list)
     return device_count;
 }
 
+/* Bits of device_cap_flags_ex that older headers lack. */
+#define CAN_FLUSH_GLOBAL (UINT64_C(1) << 38)
+#define CAN_FLUSH_PERSISTENT (UINT64_C(1) << 39)
+#define CAN_WRITE_ATOMICALLY (UINT64_C(1) << 40)
+
+static void describe_features(const struct model *model, struct ibv_device_attr_ex *attr)
+{
+    if (model->cq_moderate)
+        attr->cq_mod_caps = (struct ibv_cq_moderation_caps){UINT16_MAX, UINT16_MAX};
+    if (model->profile.timestamp_mask) {
+        attr->completion_timestamp_mask = model->profile.timestamp_mask;
+        attr->hca_core_clock = SECOND / 1000; /* in kHz */
+    }
+    if (model_has(model, FEATURE_DEVICE_MEMORY))
+        attr->max_dm_size = DEVICE_MEMORY_BYTES;
+    if (model->profile.opcodes & BIT_FOR(WR_FLUSH))
+        attr->device_cap_flags_ex |= CAN_FLUSH_GLOBAL | CAN_FLUSH_PERSISTENT;
+    if (model->profile.opcodes & BIT_FOR(IBV_WR_ATOMIC_WRITE))
+        attr->device_cap_flags_ex |= CAN_WRITE_ATOMICALLY;
+    if (model_has(model, FEATURE_ON_DEMAND_PAGING)) {
+        uint32_t datagrams = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+        uint32_t unreliable = datagrams | IBV_ODP_SUPPORT_WRITE;
+        uint32_t reliable = unreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+        attr->odp_caps = (struct ibv_odp_caps){IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                                               {reliable, unreliable, datagrams}};
+        attr->xrc_odp_caps = reliable & ~IBV_ODP_SUPPORT_RECV;
+    }
+}
+
 void device_query(const struct device *device, struct ibv_device_attr_ex *attr)
 {
     *attr = (struct ibv_device_attr_ex){
@@ -64,8 +96,7 @@ void device_query(const struct device *device, struct ibv_device_attr_ex *attr)
     basic->max_pkeys = 1;
     basic->local_ca_ack_delay = 10;
     basic->phys_port_cnt = 1;
-    if (device->model->cq_moderate)
-        attr->cq_mod_caps = (struct ibv_cq_moderation_caps){UINT16_MAX, UINT16_MAX};
+    describe_features(device->model, attr);
 }
 
 int device_query_port(const struct device *device, uint32_t port, struct ibv_port_attr *attr)
@@ -77,7 +108,7 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
         .state = IBV_PORT_ACTIVE,
         .max_mtu = PORT_MTU,
         .active_mtu = PORT_MTU,
-        .gid_tbl_len = (int)device->port.gid_count,
+        .gid_tbl_len = GID_TABLE_LENGTH,
         .port_cap_flags = ethernet ? IBV_PORT_IP_BASED_GIDS : 0,
         .max_msg_sz = MAX_MESSAGE_BYTES,
         .pkey_tbl_len = 1,
@@ -96,8 +127,10 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
 int device_query_gid(const struct device *device, uint32_t port, uint32_t index,
                      struct ibv_gid_entry *entry)
 {
-    if (port != 1 || index >= device->port.gid_count)
+    if (port != 1 || index >= GID_TABLE_LENGTH)
         return -EINVAL;
+    if (index >= device->port.gid_count)
+        return -ENODATA;
     bool is_roce = device->port.ethernet && device->ibv.transport_type == IBV_TRANSPORT_IB;
     *entry = (struct ibv_gid_entry){
         .gid = device->port.gids[index],

@@ -29,7 +29,8 @@ int device_list(struct device **devices);
 
 void device_query(const struct device *device, struct ibv_device_attr_ex *attr);
 
-/* These return 0, or -EINVAL for a port or index that the device lacks. */
+/* These return 0, or -EINVAL for a port or index that the device lacks. An unused GID gives
+ * -ENODATA. */
 int device_query_port(const struct device *device, uint32_t port, struct ibv_port_attr *attr);
 int device_query_gid(const struct device *device, uint32_t port, uint32_t index,
                      struct ibv_gid_entry *entry);

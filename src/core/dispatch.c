@@ -1,13 +1,25 @@
 #include "core/dispatch.h"
 
+#include "core/multicast.h"
 #include "core/qp.h"
+#include "core/window.h"
 
 /* A reliable QP answers only the QP that it is connected to, so any other hears nothing. */
 static bool is_addressed_to(const struct qp *qp, const struct packet *packet)
 {
-    return packet->dest_qpn == qp->driver.qpn && packet->transport == qp->driver.type &&
+    return packet->dest_qpn == qp->driver.qpn && packet->transport == qp->transport &&
            packet->dest_port == qp->port->index && qp_can_receive(qp) &&
            (!qp_is_reliable(qp) || packet->source_qpn == qp->route.dest_qpn);
+}
+
+static struct answer on_request(struct qp *qp, const struct packet *packet, const void *payload)
+{
+    if (UNLIKELY(qp->driver.type == IBV_QPT_XRC_SEND))
+        return DROPPED;
+    bool held = packet->opcode != PACKET_SEND && windows_hold(qp->adapter);
+    struct answer answer = responder_on_request(qp, packet, payload);
+    windows_release(qp->adapter, held);
+    return answer;
 }
 
 static struct answer on_packet(struct link_client *client, const struct packet *packet,
@@ -16,22 +28,22 @@ static struct answer on_packet(struct link_client *client, const struct packet *
     struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
     if (UNLIKELY(packet->opcode == PACKET_MAD))
         return management_on_packet(&adapter->management, packet, payload);
+    if (UNLIKELY(packet->opcode == PACKET_MULTICAST))
+        return multicast_on_packet(adapter, packet, payload);
     struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
     if (UNLIKELY(!driver || !is_addressed_to(qp_of_driver(driver), packet)))
-        return (struct answer){.kind = ANSWER_NONE};
+        return DROPPED;
 
     struct qp *qp = qp_of_driver(driver);
-    struct answer answer = {.kind = ANSWER_ACCEPTED};
+    struct answer answer = ACCEPTED;
     if (LIKELY(packet->opcode <= PACKET_SKIP))
-        answer = responder_on_request(qp, packet, payload);
+        answer = on_request(qp, packet, payload);
     else if (packet->opcode == PACKET_ANSWER)
         requester_on_answer(qp, packet->answer);
     else if (qp_is_reliable(qp))
         requester_on_response(qp, packet, payload);
-    if (LIKELY(answer.kind == ANSWER_ACCEPTED)) {
-        qp->counters->received_packets++;
-        qp->counters->received_bytes += packet->length;
-    }
+    if (LIKELY(answer.kind == ANSWER_ACCEPTED))
+        qp_count_received(qp, packet);
     return answer;
 }
 
@@ -43,7 +55,9 @@ static void on_answer(struct route *route, struct answer answer)
 static void on_writable(struct route *route)
 {
     struct qp *qp = CONTAINER_OF(route, struct qp, route);
+    bool held = windows_hold(qp->adapter);
     responder_send_replies(qp);
+    windows_release(qp->adapter, held);
     requester_run(qp);
 }
 

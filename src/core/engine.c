@@ -35,6 +35,8 @@ int engine_init(struct adapter *adapter, unsigned index)
     engine->shards = 1U << index;
     timer_set_init(&engine->timers);
     adapter->shards[index].index = index;
+    for (unsigned bucket = 0; bucket < GROUP_BUCKETS; bucket++)
+        list_init(&adapter->shards[index].attachments[bucket]);
     atomic_init(&adapter->shards[index].engine, engine);
     engine_attend(engine, ATTENDED_BY_NOBODY);
     return id_pool_init(&adapter->shards[index].numbers, QPS_PER_SHARD);

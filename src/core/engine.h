@@ -13,6 +13,7 @@
 #include "base/id_pool.h"
 #include "base/lock.h"
 #include "base/timer.h"
+#include "fabric/groups.h"
 #include "fabric/published.h"
 #include "link/link.h"
 
@@ -42,6 +43,7 @@ struct shard {
     /* Under the engine's lock. */
     uint32_t waiters; /* threads asleep in ibv_get_cq_event that will do its work when woken */
     uint32_t watch_epoch;
+    struct list attachments[GROUP_BUCKETS]; /* see core/multicast.c */
     /* Under the control lock. */
     uint32_t residents; /* CQs and SRQs that have settled here */
     struct id_pool numbers;

@@ -54,7 +54,7 @@ void grh_build(struct ibv_grh *grh, const struct port_address *from, const struc
     const union ibv_gid *source = &from->gids[path->sgid_index];
     uint32_t bytes = (from->ethernet ? UDP_BYTES : 0) + BTH_BYTES + DETH_BYTES +
                      (immediate ? IMMEDIATE_BYTES : 0) + round_up(payload_bytes, 4) + ICRC_BYTES;
-    if (gid_is_ipv4(source)) {
+    if (gid_is_ipv4(source) && gid_is_ipv4(&path->dgid)) {
         build_ipv4(grh, source, path, bytes);
         return;
     }
@@ -98,6 +98,9 @@ int grh_reverse(const void *header, const struct port_address *port, struct ibv_
         return -EPROTONOSUPPORT;
     }
     int index = port_gid_index(port, &own);
+    /* A reply to a multicast message comes from our address of the sender's family. */
+    if (gid_is_multicast(&own))
+        index = gid_is_ipv4(&route->dgid) && port->gid_count > 1 ? 1 : 0;
     route->sgid_index = (uint8_t)index;
     return index < 0 ? -ENOENT : 0;
 }

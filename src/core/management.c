@@ -36,7 +36,7 @@ static int send_now(struct route *route, uint8_t port, const void *mad)
         .transport = IBV_QPT_UD,
         .dest_port = port,
         .length = MAD_BYTES,
-        .dest_qpn = route->dest_qpn,
+        .dest_qpn = route->dest_qpn & QPN_MASK,
         .source_qpn = route->source_qpn,
     };
     int error = route->link->ops->send(route, &packet, &(struct iovec){(void *)mad, MAD_BYTES}, 1);

@@ -1,30 +1,40 @@
-/* Protection domains and memory regions. */
+/* Memory regions and their keys. */
 #pragma once
 
-#include "core/context.h"
-
-struct pd {
-    struct ibv_pd ibv;
-    struct object object;
-};
+#include "core/pd.h"
 
 struct mr {
     struct ibv_mr ibv;
     struct object object;
     struct adapter *adapter;
+    struct object *backing; /* the device memory that it lies in, if any */
+    uint32_t access;
 };
-
-static inline struct pd *pd_of(struct ibv_pd *pd)
-{
-    return CONTAINER_OF(pd, struct pd, ibv);
-}
 
 static inline struct mr *mr_of(struct ibv_mr *mr)
 {
     return CONTAINER_OF(mr, struct mr, ibv);
 }
 
-/* Both return 0 or -errno, and are undone by object_destroy(). */
-int pd_create(struct context *context, struct pd **pd);
-int mr_create(struct pd *pd, void *address, size_t length, uint64_t iova, unsigned access,
-              struct mr **mr);
+struct region {
+    void *address;
+    size_t length;
+    uint64_t iova;
+    unsigned access;
+};
+
+/* All return 0 or -errno. `backing` may be NULL. */
+int mr_create(struct pd *pd, struct region region, struct object *backing, struct mr **mr);
+int mr_create_null(struct pd *pd, struct mr **mr);
+int mr_destroy(struct mr *mr);
+
+/* Changes what `flags` names and keeps the keys. On failure the region is as it was. */
+int mr_change(struct mr *mr, unsigned flags, struct pd *pd, struct region region);
+
+/* For regions and windows; both need the control lock. */
+
+/* Returns a free slot of the key table, or -errno. */
+int key_take_slot(const struct context *context, enum object_kind kind, struct adapter **adapter);
+
+/* Returns once nobody, here or in a peer, can still be using the key. */
+void key_withdraw(struct adapter *adapter, uint32_t key);

@@ -1,25 +1,50 @@
 /* Queue pairs. */
 #pragma once
 
+#include "base/dma.h"
 #include "core/cq.h"
+#include "core/paging.h"
 #include "core/requester.h"
 #include "core/responder.h"
 #include "core/srq.h"
+#include "core/xrc.h"
 
 struct qp {
-    struct ibv_qp ibv;
+    union {
+        struct ibv_qp ibv;
+        struct ibv_qp_ex ibv_ex;
+        /* So that programs built with newer headers than ours have this call too. */
+        struct {
+            char before[offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(void (*)(void))];
+            void (*wr_flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length,
+                             uint8_t placement, uint8_t whole_region);
+        } newer_ex;
+    };
     struct object object;
     struct event_source events;
     struct block send_block, recv_block;
-    struct timer doom_timer;
+    struct timer doom_timer; /* see doom_qp in struct model_host */
+
+    /* The requests that ibv_wr_* calls are building, if the QP has those calls. */
+    struct batch *batch;
+    void (*free_batch)(struct batch *batch);
+    uint32_t inline_bytes;
+
+    struct xrcd *xrcd;
+    struct list on_domain;
+    struct qp *opened; /* set in what ibv_open_qp returns, which is only a handle */
+    bool outlived_creator;
 
     /* The rest is under the engine's lock. */
     alignas(CACHE_LINE) struct home home;
+    struct adapter *adapter;
     struct published_qp *published;
     struct port_counters *counters;
     const struct port_address *port;
     struct srq *srq;
     uint32_t recv_pd;
+    uint8_t transport; /* as in struct packet */
+    bool blocks_own_multicast;
     bool is_iwarp; /* see struct model_profile */
     struct route route;
     struct requester requester;
@@ -39,12 +64,21 @@ static inline struct qp *qp_of_driver(struct model_qp *driver)
     return CONTAINER_OF(driver, struct qp, driver);
 }
 
-/* All return 0 or -errno. */
-int qp_create(struct pd *pd, struct ibv_qp_init_attr *request, struct qp **qp);
+/* An XRC receive QP has none, and neither CQs nor a PD, so its model never hears of it. */
+static inline bool qp_has_queues(const struct qp *qp)
+{
+    return qp->ibv.send_cq != NULL;
+}
+
+/* All return 0 or -errno. The fields of `request` that are not in use are zero. */
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *request, struct qp **qp);
+int qp_create_sink(struct srq *srq, struct ibv_cq *cq, struct ibv_xrcd *xrcd);
 int qp_destroy(struct qp *qp);
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+/* Posts all of the chain or none of it. Needs FEATURE_EXTENDED_QP. */
+int qp_post_whole(struct qp *qp, struct ibv_send_wr *wr);
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* The rest need the engine's lock. */
@@ -62,9 +96,6 @@ void qp_fail_send_queue(struct qp *qp);
 void qp_reset(struct qp *qp, bool destroying);
 void qp_default_attributes(struct qp *qp);
 
-/* See doom_qp in struct model_host. */
-void qp_doom(struct model_qp *driver);
-
 static inline void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
     event_raise(&qp->events, type);
@@ -77,7 +108,7 @@ static inline void qp_start_timer(struct qp *qp, struct timer *timer, uint64_t d
 
 static inline bool qp_is_reliable(const struct qp *qp)
 {
-    return qp->driver.type == IBV_QPT_RC;
+    return transport_is_reliable(qp->transport);
 }
 
 static inline bool qp_can_send(const struct qp *qp)
@@ -96,13 +127,35 @@ static inline struct packet qp_packet(const struct qp *qp, enum packet_opcode op
 {
     return (struct packet){
         .opcode = (uint8_t)opcode,
-        .transport = (uint8_t)qp->driver.type,
+        .transport = qp->transport,
         .mtu = (uint8_t)qp->attr.path_mtu,
         .dest_port = qp->path.dest_port,
-        .dest_qpn = qp->route.dest_qpn,
+        .dest_qpn = qp->route.dest_qpn & QPN_MASK,
         .source_qpn = qp->driver.qpn,
         .psn = psn,
     };
+}
+
+/* These two move one packet's worth, and fail only on memory that is paged on demand. Loading
+ * makes `buffers` safe to send from. */
+static inline bool qp_load(const struct qp *qp, struct buffers *buffers)
+{
+    return LIKELY(!buffers->on_demand) ||
+           paging_load(qp->adapter, qpn_shard(qp->driver.qpn), buffers);
+}
+
+static inline bool qp_store(const struct qp *qp, struct buffers *buffers, const void *payload)
+{
+    if (UNLIKELY(buffers->on_demand))
+        return paging_store(qp->adapter, qpn_shard(qp->driver.qpn), buffers, payload);
+    dma_scatter(buffers->pieces, buffers->count, payload);
+    return true;
+}
+
+static inline void qp_count_received(struct qp *qp, const struct packet *packet)
+{
+    qp->counters->received_packets++;
+    qp->counters->received_bytes += packet->length;
 }
 
 /* Returns what the link's send() does. */

@@ -40,7 +40,8 @@ void qp_enter_error(struct qp *qp)
     set_state(qp, IBV_QPS_ERR);
     requester_stop(qp);
     responder_stop(qp);
-    qp->driver.model->qp_flush(&qp->driver);
+    if (qp_has_queues(qp))
+        qp->driver.model->qp_flush(&qp->driver);
     if (qp->srq)
         qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
@@ -73,7 +74,8 @@ void qp_default_attributes(struct qp *qp)
 void qp_reset(struct qp *qp, bool destroying)
 {
     responder_reset(qp);
-    qp->driver.model->qp_clean(&qp->driver, destroying);
+    if (qp_has_queues(qp))
+        qp->driver.model->qp_clean(&qp->driver, destroying);
     set_state(qp, IBV_QPS_RESET);
     revoke_short_cuts(qp);
     timer_stop(&qp->doom_timer);
@@ -218,11 +220,19 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
 
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
 {
-    return WITH_CONTROL_LOCK(modify(qp, attr, mask));
+    control_lock();
+    int error = modify(qp->opened ? qp->opened : qp, attr, mask);
+    if (!error && qp->opened)
+        qp->ibv.state = qp->opened->ibv.state;
+    control_unlock();
+    return error;
 }
 
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
 {
+    void *qp_context = qp->ibv.qp_context;
+    if (qp->opened)
+        qp = qp->opened;
     struct engine *engine = engine_enter(&qp->home);
     if (!engine)
         return -EIO;
@@ -236,7 +246,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
     engine_unlock(engine);
 
     *init_attr = (struct ibv_qp_init_attr){
-        .qp_context = qp->ibv.qp_context,
+        .qp_context = qp_context,
         .send_cq = qp->ibv.send_cq,
         .recv_cq = qp->ibv.recv_cq,
         .srq = qp->ibv.srq,

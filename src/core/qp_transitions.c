@@ -47,22 +47,31 @@ static const struct transition {
 
 static unsigned mask_for(const struct masks *masks, enum ibv_qp_type type)
 {
-    if (type == IBV_QPT_RC)
-        return masks->rc;
-    return type == IBV_QPT_UC ? masks->uc : masks->ud;
+    if (type == IBV_QPT_UD)
+        return masks->ud;
+    return type == IBV_QPT_UC ? masks->uc : masks->rc;
+}
+
+/* Each kind of XRC QP is half of an RC QP, and ignores the other half's attributes. */
+static unsigned ignored_by(enum ibv_qp_type type)
+{
+    if (type == IBV_QPT_XRC_SEND)
+        return RESPONDER;
+    return type == IBV_QPT_XRC_RECV ? REQUESTER & ~IBV_QP_TIMEOUT : 0;
 }
 
 int qp_check_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
                         unsigned mask)
 {
-    mask &= ~IBV_QP_STATE;
+    mask &= ~(IBV_QP_STATE | ignored_by(type));
     if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
         return mask == 0 ? 0 : -EINVAL;
     for (size_t i = 0; i < ARRAY_LENGTH(transitions); i++) {
         const struct transition *transition = &transitions[i];
         if (transition->from == from && transition->to == to) {
             mask &= ~mask_for(&transition->optional, type);
-            return mask == mask_for(&transition->required, type) ? 0 : -EINVAL;
+            return mask == (mask_for(&transition->required, type) & ~ignored_by(type)) ? 0
+                                                                                       : -EINVAL;
         }
     }
     return -EINVAL;

@@ -4,12 +4,13 @@
 
 #include "core/grh.h"
 #include "core/qp.h"
+#include "core/window.h"
 
 #define UNRELIABLE_STALL SECOND
 
 enum {
-    COPY_CHUNK_BYTES = 1 << 20, /* bounds how long a peer's ibv_dereg_mr waits for us */
-    COPY_TURN_BYTES = 8 << 20,  /* bounds how long we hold the engine's lock */
+    COPY_CHUNK_BYTES = MAX_PIECE_BYTES, /* bounds how long a peer's ibv_dereg_mr waits for us */
+    COPY_TURN_BYTES = 8 << 20,          /* bounds how long we hold the engine's lock */
 };
 
 bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
@@ -17,7 +18,7 @@ bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 {
     if (wqe->flags & IBV_SEND_INLINE) {
         if (length > 0)
-            buffers->pieces[buffers->count++] = (struct iovec){(char *)wqe->sges + offset, length};
+            buffers_add_own(buffers, (char *)wqe->sges + offset, length);
         return true;
     }
     struct sge_list list = {wqe->sges, wqe->sge_count, qp->driver.pd,
@@ -30,6 +31,29 @@ bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t 
     return false;
 }
 
+/* The same, ready to be sent. */
+static bool load(const struct qp *qp, struct send_wqe *wqe, uint32_t offset, uint32_t length,
+                 struct buffers *buffers)
+{
+    if (!requester_find_buffers(qp, wqe, offset, length, buffers))
+        return false;
+    if (UNLIKELY(!qp_load(qp, buffers)))
+        wqe->status = IBV_WC_LOC_PROT_ERR;
+    return wqe->status == IBV_WC_SUCCESS;
+}
+
+static void run_locally(struct qp *qp, struct send_wqe *wqe)
+{
+    struct window_user user = {qp->adapter, qp->driver.pd, qp->driver.qpn};
+    bool done = wqe->opcode == IBV_WR_BIND_MW ? window_bind(user, &wqe->binding)
+                                              : window_invalidate(user, wqe->immediate, false);
+    if (!done)
+        wqe->status = IBV_WC_MW_BIND_ERR;
+    wqe->psn_count = 0;
+    if (qp->requester.opening == qp->requester.started)
+        qp->requester.opening++;
+}
+
 /* A message of several fragments is checked whole, so that none of a bad one is sent. */
 static void check_locally(const struct qp *qp, struct send_wqe *wqe)
 {
@@ -38,7 +62,7 @@ static void check_locally(const struct qp *qp, struct send_wqe *wqe)
         wqe->status = IBV_WC_LOC_LEN_ERR;
     } else if (wqe->length > qp->route.link->max_payload || opcode_has_response(wqe->opcode)) {
         struct buffers buffers;
-        buffers.count = 0;
+        buffers_init(&buffers);
         requester_find_buffers(qp, wqe, 0, wqe->length, &buffers);
     }
 }
@@ -73,6 +97,8 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
         if (UNLIKELY(psn_distance(oldest_psn, requester->next_psn) + wqe->psn_count > PSN_HALF))
             return false;
     }
+    if (UNLIKELY(opcode_is_local(wqe->opcode)))
+        run_locally(qp, wqe);
     wqe->first_psn = requester->next_psn;
     requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
     requester->started++;
@@ -93,6 +119,9 @@ static struct packet request_packet(const struct qp *qp, const struct send_wqe *
         [IBV_WR_RDMA_READ] = PACKET_READ,
         [IBV_WR_ATOMIC_CMP_AND_SWP] = PACKET_COMPARE_SWAP,
         [IBV_WR_ATOMIC_FETCH_AND_ADD] = PACKET_FETCH_ADD,
+        [IBV_WR_SEND_WITH_INV] = PACKET_SEND,
+        [WR_FLUSH] = PACKET_FLUSH,
+        [IBV_WR_ATOMIC_WRITE] = PACKET_ATOMIC_WRITE,
     };
     uint32_t psn = psn_add(wqe->first_psn, offset >> mtu_shift(qp->attr.path_mtu));
     struct packet packet = qp_packet(qp, packet_opcodes[wqe->opcode], psn);
@@ -100,6 +129,10 @@ static struct packet request_packet(const struct qp *qp, const struct send_wqe *
         packet.flags = PACKET_OPENING;
     if (UNLIKELY(qp->is_iwarp))
         packet.flags |= PACKET_ANY_PSN;
+    if (UNLIKELY(qp->transport == IBV_QPT_XRC_SEND))
+        packet.srq = wqe->srq_number >> QPN_LOCAL_BITS == qpn_member(packet.dest_qpn)
+                         ? (uint16_t)qpn_local(wqe->srq_number)
+                         : NO_SRQ;
     packet.remote.address = wqe->remote.address + offset;
     packet.remote.key = wqe->remote.key;
     packet.remote.total = wqe->length - offset;
@@ -109,8 +142,8 @@ static struct packet request_packet(const struct qp *qp, const struct send_wqe *
 static void mark_last(struct packet *packet, const struct send_wqe *wqe)
 {
     packet->flags |= PACKET_LAST;
-    if (opcode_has_immediate(wqe->opcode)) {
-        packet->flags |= PACKET_IMMEDIATE;
+    if (opcode_has_immediate(wqe->opcode) || wqe->opcode == IBV_WR_SEND_WITH_INV) {
+        packet->flags |= wqe->opcode == IBV_WR_SEND_WITH_INV ? PACKET_INVALIDATE : PACKET_IMMEDIATE;
         packet->immediate = wqe->immediate;
     }
     if (wqe->flags & IBV_SEND_SOLICITED)
@@ -148,9 +181,9 @@ static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
     uint32_t *offset = &qp->requester.offset;
     do {
         struct buffers buffers;
-        buffers.count = 0;
+        buffers_init(&buffers);
         uint32_t length = min_u32(wqe->length - *offset, qp->route.link->max_payload);
-        if (!requester_find_buffers(qp, wqe, *offset, length, &buffers))
+        if (!load(qp, wqe, *offset, length, &buffers))
             return false;
         struct packet packet = request_packet(qp, wqe, *offset);
         packet.length = (uint16_t)length;
@@ -164,15 +197,15 @@ static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
     return true;
 }
 
-static bool send_request_for_response(struct qp *qp, const struct send_wqe *wqe)
+static bool send_without_data(struct qp *qp, const struct send_wqe *wqe)
 {
     struct atomic_operands operands = {wqe->remote.compare_add, wqe->remote.swap};
     struct iovec piece = {&operands, sizeof operands};
-    bool is_atomic = opcode_is_atomic(wqe->opcode);
+    bool has_operands = opcode_has_operands(wqe->opcode);
     struct packet packet = request_packet(qp, wqe, qp->requester.offset);
     packet.flags |= PACKET_FIRST | PACKET_LAST;
-    packet.length = is_atomic ? sizeof operands : 0;
-    return send_packet(qp, &packet, &piece, is_atomic);
+    packet.length = has_operands ? sizeof operands : 0;
+    return send_packet(qp, &packet, &piece, has_operands);
 }
 
 static void aim_at(struct route *route, uint32_t dest_qpn)
@@ -184,28 +217,52 @@ static void aim_at(struct route *route, uint32_t dest_qpn)
     route->dest_qpn = dest_qpn;
 }
 
+/* `offset` counts through the listeners, so that a wait for room sends nobody a second copy. */
+static bool send_to_group(struct qp *qp, const union ibv_gid *mgid, struct packet *packet,
+                          const struct buffers *buffers)
+{
+    const struct group_table *groups = qp->adapter->member.roster.groups;
+    uint32_t *listener = &qp->requester.offset;
+    packet->opcode = PACKET_MULTICAST;
+    for (;
+         (*listener = group_next_listener(groups, group_bucket(mgid), *listener)) < GROUP_LISTENERS;
+         ++*listener) {
+        packet->dest_qpn = qpn_make(*listener / SHARD_COUNT, *listener % SHARD_COUNT, 0) & QPN_MASK;
+        aim_at(&qp->route, packet->dest_qpn);
+        if (!send_packet(qp, packet, buffers->pieces, buffers->count))
+            return false;
+    }
+    return true;
+}
+
 static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
 {
     const struct path *path = &wqe->datagram.path;
+    bool to_group = path->multicast && wqe->datagram.qpn == MULTICAST_QPN;
     struct ibv_grh grh;
     struct buffers buffers;
-    buffers.count = 0;
+    buffers_init(&buffers);
+    if (to_group)
+        buffers_add_own(&buffers, &path->dgid, sizeof path->dgid);
     if (path->global) {
         grh_build(&grh, qp->port, path, wqe->length, opcode_has_immediate(wqe->opcode));
-        buffers.pieces[buffers.count++] = (struct iovec){&grh, GRH_BYTES};
+        buffers_add_own(&buffers, &grh, GRH_BYTES);
     }
-    if (!requester_find_buffers(qp, wqe, 0, wqe->length, &buffers))
+    if (!load(qp, wqe, 0, wqe->length, &buffers))
         return false;
 
-    aim_at(&qp->route, wqe->datagram.qpn);
     struct packet packet = qp_packet(qp, PACKET_SEND, wqe->first_psn);
     packet.flags = PACKET_FIRST | (path->global ? PACKET_GRH : 0);
     mark_last(&packet, wqe);
     packet.dest_port = path->dest_port;
-    packet.length = (uint16_t)(wqe->length + (path->global ? GRH_BYTES : 0));
+    packet.dest_qpn = wqe->datagram.qpn & QPN_MASK;
+    packet.length = (uint16_t)dma_length(buffers.pieces, buffers.count);
     packet.datagram.qkey = wqe->datagram.qkey & OWN_QKEY_BIT ? qp->attr.qkey : wqe->datagram.qkey;
     packet.datagram.slid = qp->port->lid;
     packet.datagram.sl = path->sl;
+    if (to_group)
+        return send_to_group(qp, &path->dgid, &packet, &buffers);
+    aim_at(&qp->route, packet.dest_qpn);
     return send_packet(qp, &packet, buffers.pieces, buffers.count);
 }
 
@@ -238,7 +295,7 @@ static bool take_short_cut(struct qp *qp, struct send_wqe *wqe, uint32_t *allowa
             return false;
         }
         struct buffers buffers;
-        buffers.count = 0;
+        buffers_init(&buffers);
         uint32_t length = min_u32(wqe->length - requester->offset, COPY_CHUNK_BYTES);
         if (!requester_find_buffers(qp, wqe, requester->offset, length, &buffers))
             return false;
@@ -277,8 +334,11 @@ static bool transmit(struct qp *qp, struct send_wqe *wqe, uint32_t *copy_allowan
         return false;
     if (qp->driver.type == IBV_QPT_UD)
         return send_datagram(qp, wqe);
-    return opcode_has_response(wqe->opcode) ? send_request_for_response(qp, wqe)
-                                            : send_fragments(qp, wqe);
+    if (UNLIKELY(opcode_is_local(wqe->opcode)))
+        return true;
+    return wqe->opcode == IBV_WR_RDMA_READ || opcode_has_operands(wqe->opcode)
+               ? send_without_data(qp, wqe)
+               : send_fragments(qp, wqe);
 }
 
 void requester_run(struct qp *qp)
@@ -304,6 +364,8 @@ void requester_run(struct qp *qp)
         if (requester->copying || !qp_is_reliable(qp)) {
             requester->copying = false;
             requester->acked_psn = requester->next_psn;
+            requester_retire(qp);
+        } else if (UNLIKELY(opcode_is_local(wqe->opcode))) {
             requester_retire(qp);
         }
     } while (requester->next != queue->posted);

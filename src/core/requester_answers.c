@@ -1,6 +1,5 @@
 #include "core/requester.h"
 
-#include "base/dma.h"
 #include "core/qp.h"
 #include "model/driver.h"
 
@@ -263,14 +262,17 @@ static void store_response(struct qp *qp, struct send_wqe *wqe, const struct pac
 {
     struct requester *requester = &qp->requester;
     struct buffers buffers;
-    buffers.count = 0;
+    buffers_init(&buffers);
     if (!response_fits(qp, wqe, packet)) {
         wqe->status = IBV_WC_BAD_RESP_ERR;
         return;
     }
     if (!requester_find_buffers(qp, wqe, requester->response_offset, packet->length, &buffers))
         return;
-    dma_scatter(buffers.pieces, buffers.count, payload);
+    if (!qp_store(qp, &buffers, payload)) {
+        wqe->status = IBV_WC_LOC_PROT_ERR;
+        return;
+    }
     requester->response_offset += packet->length;
     note_progress(requester);
     if (packet->flags & PACKET_LAST) {

@@ -1,9 +1,9 @@
-/* The half of a QP that carries out its peer's requests: responder.c takes them in, and
- * responder_replies.c answers READs and atomics. Everything here needs the engine's lock. */
+/* The half of a QP that carries out its peer's requests. Everything here needs the engine's lock.
+ */
 #pragma once
 
 #include "base/timer.h"
-#include "fabric/published.h"
+#include "core/buffers.h"
 #include "link/packet.h"
 
 struct qp;
@@ -14,7 +14,7 @@ enum { MAX_REPLIES = 16 };
  */
 struct reply {
     uint64_t address_or_value;
-    uint32_t key, length;
+    uint32_t key, pd, length;
     uint32_t psn;
     uint8_t mtu;
     bool is_atomic;
@@ -30,8 +30,8 @@ struct responder {
     bool in_message;
     uint8_t opcode;
     uint32_t offset;
-    uint32_t key, total;
-    uint64_t address;
+    struct access write;
+    struct qp *sink;  /* whose receives, CQ and PD serve it: this QP's own, but for XRC */
     bool has_receive; /* an unreliable message that broke off leaves its receive to the next */
     uint32_t receive;
 
@@ -43,22 +43,47 @@ struct responder {
     struct reply replies[MAX_REPLIES];
 };
 
-/* responder.c */
+#define ACCEPTED ((struct answer){.kind = ANSWER_ACCEPTED})
+#define DROPPED ((struct answer){.kind = ANSWER_NONE})
 
-void responder_init(struct responder *responder);
+/* responder.c: order and form */
+
 struct answer responder_on_request(struct qp *qp, const struct packet *packet, const void *payload);
-
-/* The QP has entered ERR. */
-void responder_stop(struct qp *qp);
-void responder_reset(struct qp *qp);
 
 /* Fails the QP, with the event that goes with the refusal. An unreliable QP only drops. */
 struct answer responder_refuse(struct qp *qp, const struct packet *packet, enum answer_kind kind);
 
-/* Checks a remote access by the QP's and the key's rights. Gives ANSWER_ACCEPTED and the memory. */
-enum answer_kind responder_admit(const struct qp *qp, struct access access, void **memory);
+/* responder_receives.c */
 
-/* responder_replies.c */
+void responder_init(struct qp *qp);
+void responder_stop(struct qp *qp); /* the QP has entered ERR */
+void responder_reset(struct qp *qp);
+
+struct answer responder_on_send(struct qp *qp, const struct packet *packet, const void *payload);
+struct answer responder_on_datagram(struct qp *qp, const struct packet *packet,
+                                    const void *payload);
+bool responder_take_receive(struct qp *qp);
+struct answer responder_lack_receive(struct qp *qp, const struct packet *packet);
+struct answer responder_advance_message(struct qp *qp, const struct packet *packet,
+                                        uint32_t offset);
+
+/* responder_memory.c */
+
+struct answer responder_on_write(struct qp *qp, const struct packet *packet, const void *payload);
+/* FLUSH and ATOMIC_WRITE. */
+struct answer responder_on_placement(struct qp *qp, const struct packet *packet,
+                                     const void *payload);
+
+struct access responder_access(const struct qp *qp, const struct packet *packet, uint32_t rights,
+                               uint64_t length);
+
+/* These check a remote access by the QP's and the key's rights, and give its memory. */
+enum answer_kind responder_admit(const struct qp *qp, struct access access,
+                                 struct buffers *buffers);
+enum answer_kind responder_admit_word(const struct qp *qp, const struct packet *packet,
+                                      uint32_t right, _Atomic uint64_t **word);
+
+/* responder_replies.c: READs and atomics */
 
 struct answer responder_on_read(struct qp *qp, const struct packet *packet);
 struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, const void *payload);

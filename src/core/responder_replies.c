@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "base/dma.h"
 #include "core/qp.h"
 
 static struct reply *reply_at(struct responder *responder, uint32_t position)
@@ -26,6 +25,25 @@ void responder_abandon_replies(struct qp *qp)
         abandon_with(qp, (struct answer){.kind = ANSWER_NONE});
 }
 
+static enum answer_kind load_reply(const struct qp *qp, const struct reply *reply, uint32_t offset,
+                                   uint32_t length, struct buffers *buffers)
+{
+    if (reply->is_atomic) {
+        buffers_init(buffers);
+        buffers_add_own(buffers, &reply->address_or_value, length);
+        return ANSWER_ACCEPTED;
+    }
+    /* The region may have gone since the request was accepted. */
+    struct access access = {reply->key,
+                            reply->pd,
+                            IBV_ACCESS_REMOTE_READ,
+                            qp->driver.qpn,
+                            reply->address_or_value + offset,
+                            length};
+    enum answer_kind verdict = responder_admit(qp, access, buffers);
+    return verdict == ANSWER_ACCEPTED && !qp_load(qp, buffers) ? ANSWER_ACCESS_ERROR : verdict;
+}
+
 /* Returns 0, -EAGAIN, or another -errno if the replies are over. */
 static int send_next_fragment(struct qp *qp)
 {
@@ -40,18 +58,13 @@ static int send_next_fragment(struct qp *qp)
     packet.flags = (offset == 0 ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
     packet.length = (uint16_t)length;
 
-    struct iovec piece = {&reply->address_or_value, length};
-    if (!reply->is_atomic) {
-        /* The region may have gone since the request was accepted. */
-        struct access access = {reply->key, qp->driver.pd, IBV_ACCESS_REMOTE_READ,
-                                reply->address_or_value + offset, length};
-        enum answer_kind verdict = responder_admit(qp, access, &piece.iov_base);
-        if (verdict != ANSWER_ACCEPTED) {
-            abandon_with(qp, responder_refuse(qp, &packet, verdict));
-            return -EACCES;
-        }
+    struct buffers buffers;
+    enum answer_kind verdict = load_reply(qp, reply, offset, length, &buffers);
+    if (verdict != ANSWER_ACCEPTED) {
+        abandon_with(qp, responder_refuse(qp, &packet, verdict));
+        return -EACCES;
     }
-    int error = qp_send_packet(qp, &packet, &piece, length > 0);
+    int error = qp_send_packet(qp, &packet, buffers.pieces, buffers.count);
     if (!error) {
         responder->sending_offset = last ? 0 : offset + length;
         responder->sending += last;
@@ -80,29 +93,22 @@ static struct answer queue_reply(struct qp *qp, struct reply reply)
     *reply_at(responder, responder->accepted) = reply;
     responder->send_until = ++responder->accepted;
     responder_send_replies(qp);
-    return (struct answer){.kind = ANSWER_ACCEPTED};
-}
-
-static enum answer_kind admit(const struct qp *qp, const struct packet *packet, uint32_t right,
-                              uint32_t length, void **memory)
-{
-    if (!has_room_for_reply(qp) || length > MAX_MESSAGE_BYTES)
-        return ANSWER_INVALID_REQUEST;
-    return responder_admit(
-        qp,
-        (struct access){packet->remote.key, qp->driver.pd, right, packet->remote.address, length},
-        memory);
+    return ACCEPTED;
 }
 
 struct answer responder_on_read(struct qp *qp, const struct packet *packet)
 {
-    void *memory;
-    enum answer_kind verdict =
-        admit(qp, packet, IBV_ACCESS_REMOTE_READ, packet->remote.total, &memory);
+    struct access access =
+        responder_access(qp, packet, IBV_ACCESS_REMOTE_READ, packet->remote.total);
+    struct buffers buffers;
+    enum answer_kind verdict = ANSWER_INVALID_REQUEST;
+    if (has_room_for_reply(qp) && access.length <= MAX_MESSAGE_BYTES)
+        verdict = responder_admit(qp, access, &buffers);
     if (verdict != ANSWER_ACCEPTED)
         return responder_refuse(qp, packet, verdict);
     return queue_reply(qp, (struct reply){.address_or_value = packet->remote.address,
                                           .key = packet->remote.key,
+                                          .pd = access.pd,
                                           .length = packet->remote.total,
                                           .psn = packet->psn,
                                           .mtu = packet->mtu});
@@ -111,14 +117,10 @@ struct answer responder_on_read(struct qp *qp, const struct packet *packet)
 struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, const void *payload)
 {
     struct atomic_operands operands;
-    void *memory = NULL;
+    _Atomic uint64_t *word;
     enum answer_kind verdict = ANSWER_INVALID_REQUEST;
-    if (qp->driver.model->profile.device.atomic_cap != IBV_ATOMIC_NONE &&
-        packet->length == sizeof operands && packet->remote.address % ATOMIC_BYTES == 0)
-        verdict = admit(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, ATOMIC_BYTES, &memory);
-    /* A zero-based region may start anywhere. */
-    if (verdict == ANSWER_ACCEPTED && (uintptr_t)memory % ATOMIC_BYTES != 0)
-        verdict = ANSWER_INVALID_REQUEST;
+    if (has_room_for_reply(qp) && qp->driver.model->profile.device.atomic_cap != IBV_ATOMIC_NONE)
+        verdict = responder_admit_word(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, &word);
     if (verdict != ANSWER_ACCEPTED)
         return responder_refuse(qp, packet, verdict);
 
@@ -126,9 +128,9 @@ struct answer responder_on_atomic(struct qp *qp, const struct packet *packet, co
     uint64_t before = operands.compare_add;
     DMA_BEGIN();
     if (packet->opcode == PACKET_FETCH_ADD)
-        before = atomic_fetch_add((_Atomic uint64_t *)memory, operands.compare_add);
+        before = atomic_fetch_add(word, operands.compare_add);
     else
-        atomic_compare_exchange_strong((_Atomic uint64_t *)memory, &before, operands.swap);
+        atomic_compare_exchange_strong(word, &before, operands.swap);
     DMA_END();
     return queue_reply(qp, (struct reply){.address_or_value = before,
                                           .length = ATOMIC_BYTES,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/placement.h"
+#include "core/qp.h"
 
 static void srq_release(struct object *object)
 {
@@ -57,19 +58,31 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *request, struct srq **cr
 
     struct work_queue layout =
         recv_queue_layout(attr->max_wr, max_u32(attr->max_sge, 1), true, model->recv_note_bytes);
-    int error = WITH_CONTROL_LOCK(srq_add(context, srq, &layout));
-    if (error) {
-        free(srq);
+    int error = FINISH_CREATION(srq_add(context, srq, &layout), srq, created);
+    if (!error)
+        attr->max_sge = layout.max_sge;
+    return error;
+}
+
+int srq_create_xrc(struct pd *pd, struct ibv_srq_init_attr *request, struct ibv_cq *cq,
+                   struct ibv_xrcd *xrcd, struct srq **created)
+{
+    if (!cq || cq->context != pd->ibv.context || !xrcd || xrcd->context != pd->ibv.context)
+        return -EINVAL;
+    int error = srq_create(pd, request, created);
+    if (error)
         return error;
-    }
-    attr->max_sge = layout.max_sge;
-    *created = srq;
-    return 0;
+    error = qp_create_sink(*created, cq, xrcd);
+    if (error)
+        object_destroy(&(*created)->object);
+    return error;
 }
 
 int srq_destroy(struct srq *srq)
 {
-    if (object_is_busy(&srq->object))
+    if (srq->sink)
+        object_destroy(&srq->sink->object);
+    else if (object_is_busy(&srq->object))
         return -EBUSY;
     if (!home_is_inherited(&srq->home))
         events_await_acknowledgement(&srq->events, ACKNOWLEDGEMENTS(&srq->ibv, events_completed));

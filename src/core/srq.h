@@ -1,7 +1,7 @@
 /* Shared receive queues. */
 #pragma once
 
-#include "core/memory.h"
+#include "core/pd.h"
 #include "model/model.h"
 
 struct srq {
@@ -12,7 +12,8 @@ struct srq {
     const struct model *model;
     struct block block;
     struct work_queue *queue;
-    uint32_t limit; /* 0 unless armed */
+    uint32_t limit;  /* 0 unless armed */
+    struct qp *sink; /* of an XRC SRQ; see core/xrc.h */
 };
 
 static inline struct srq *srq_of(struct ibv_srq *srq)
@@ -22,6 +23,8 @@ static inline struct srq *srq_of(struct ibv_srq *srq)
 
 /* All return 0 or -errno. */
 int srq_create(struct pd *pd, struct ibv_srq_init_attr *request, struct srq **srq);
+int srq_create_xrc(struct pd *pd, struct ibv_srq_init_attr *request, struct ibv_cq *cq,
+                   struct ibv_xrcd *xrcd, struct srq **srq);
 int srq_destroy(struct srq *srq);
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned mask);
 int srq_query(struct srq *srq, struct ibv_srq_attr *attr);

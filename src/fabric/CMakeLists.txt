@@ -3,6 +3,7 @@ target_sources(adapter PRIVATE
   arena.c
   connection.c
   directory.c
+  groups.c
   member.c
   message.c
   peer.c

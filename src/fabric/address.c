@@ -42,6 +42,12 @@ bool gid_is_ipv4(const union ibv_gid *gid)
     return gid->global.subnet_prefix == 0 && be64toh(gid->global.interface_id) >> 32 == 0xffff;
 }
 
+bool gid_is_multicast(const union ibv_gid *gid)
+{
+    return gid_is_ipv4(gid) ? IN_MULTICAST((uint32_t)be64toh(gid->global.interface_id))
+                            : gid->raw[0] == 0xff;
+}
+
 static uint8_t port_with_number(unsigned number)
 {
     return number >= 1 && number <= MAX_DEVICES ? (uint8_t)(number - 1) : NO_PORT;
@@ -74,14 +80,17 @@ int path_resolve(struct path *path, const struct port_address *from, const struc
         return -EINVAL;
     if (!attr->is_global && from->ethernet && attr->dlid == 0)
         return -EINVAL;
-    if (attr->is_global && (grh->sgid_index >= from->gid_count ||
-                            gid_is_ipv4(&from->gids[grh->sgid_index]) != gid_is_ipv4(&grh->dgid)))
+    bool multicast = attr->is_global && gid_is_multicast(&grh->dgid);
+    if (attr->is_global &&
+        (grh->sgid_index >= from->gid_count ||
+         (!multicast && gid_is_ipv4(&from->gids[grh->sgid_index]) != gid_is_ipv4(&grh->dgid))))
         return -EINVAL;
 
     *path = (struct path){
         .dlid = attr->dlid,
         .dest_port = find_destination(from, attr),
         .sl = attr->sl,
+        .multicast = multicast,
     };
     if (attr->is_global) {
         path->global = true;

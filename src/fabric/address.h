@@ -11,6 +11,7 @@ enum {
     QPN_SHARD_BITS = 3,
     QPN_LOCAL_BITS = QPN_INDEX_BITS + QPN_SHARD_BITS,
     QPN_MASK = 0xffffff,
+    MULTICAST_QPN = QPN_MASK,
     QPS_PER_SHARD = 1 << QPN_INDEX_BITS,
     SHARD_COUNT = 1 << QPN_SHARD_BITS,
     QPS_PER_MEMBER = 1 << QPN_LOCAL_BITS,
@@ -61,7 +62,7 @@ struct path {
     uint16_t dlid;
     uint8_t dest_port; /* NO_PORT if no port of the fabric has the address */
     uint8_t sl;
-    bool global;
+    bool global, multicast;
     uint8_t sgid_index, hop_limit, traffic_class;
 };
 
@@ -73,3 +74,4 @@ int path_resolve(struct path *path, const struct port_address *from,
 int port_gid_index(const struct port_address *port, const union ibv_gid *gid);
 
 bool gid_is_ipv4(const union ibv_gid *gid);
+bool gid_is_multicast(const union ibv_gid *gid);

@@ -6,19 +6,27 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/util.h"
 #include "fabric/address.h"
 #include "fabric/directory.h"
+#include "fabric/groups.h"
 
 #define SOCKET_PREFIX "member-"
 
 /* The file holds one incarnation for each member. Entry 0, which is no member's, says who joined
  * last, so that a number is used again as late as possible. */
 enum { LAST_JOINED = 0, MEMBER_COUNT = LAST_MEMBER - FIRST_MEMBER + 1 };
+
+struct roster_file {
+    uint64_t entries[MEMBER_SLOTS];
+    struct group_table groups;
+};
 
 static uint64_t read_entry(const struct roster *roster, uint32_t entry)
 {
@@ -75,6 +83,7 @@ static void remove_stale_sockets(const struct roster *roster)
             uint32_t member = (uint32_t)strtoul(name + strlen(SOCKET_PREFIX), NULL, 10);
             if (member != roster->member && set_lock(roster, member, F_WRLCK) == 0) {
                 remove_socket(roster, member);
+                group_forget_member(roster->groups, member);
                 set_lock(roster, member, F_UNLCK);
             }
         }
@@ -101,6 +110,22 @@ static int claim_number(struct roster *roster)
     return -EUSERS;
 }
 
+/* Allocating the blocks now turns a full disk into an error, and not into a signal later. */
+static int map_groups(struct roster *roster)
+{
+    int error = posix_fallocate(roster->file, 0, sizeof(struct roster_file));
+    if (error)
+        return -error;
+    struct roster_file *file =
+        mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, roster->file, 0);
+    if (file == MAP_FAILED)
+        return -errno;
+    madvise(file, sizeof *file, MADV_DONTFORK);
+    roster->groups = &file->groups;
+    group_forget_member(roster->groups, roster->member);
+    return 0;
+}
+
 static int start_listening(struct roster *roster)
 {
     roster->listener = open_socket();
@@ -124,6 +149,8 @@ int roster_join(struct roster *roster, const char *directory)
     roster->file = openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     int error = roster->file < 0 ? -errno : claim_number(roster);
     if (!error)
+        error = map_groups(roster);
+    if (!error)
         error = start_listening(roster);
     if (error) {
         if (error == -EUSERS)
@@ -141,6 +168,9 @@ void roster_leave(struct roster *roster)
 {
     if (roster->listener >= 0)
         remove_socket(roster, roster->member);
+    if (roster->groups)
+        munmap(CONTAINER_OF(roster->groups, struct roster_file, groups),
+               sizeof(struct roster_file));
     roster_abandon(roster);
 }
 

@@ -4,10 +4,13 @@
 
 #include <stdint.h>
 
+struct group_table;
+
 struct roster {
     int directory, file, listener;
     uint32_t member;
     uint64_t incarnation; /* tells this holder of the number from earlier ones */
+    struct group_table *groups;
 };
 
 /* Returns 0, or -errno after saying why. */

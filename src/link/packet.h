@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-enum { PSN_MASK = 0xffffff, PSN_HALF = 1 << 23, GRH_BYTES = 40, ATOMIC_BYTES = 8 };
+enum { PSN_MASK = 0xffffff, PSN_HALF = 1 << 23, NO_SRQ = 0xffff, GRH_BYTES = 40, ATOMIC_BYTES = 8 };
 
 static inline uint32_t psn_add(uint32_t psn, uint32_t count)
 {
@@ -37,14 +37,17 @@ static inline uint32_t psn_count(uint32_t length, unsigned mtu)
 enum packet_opcode {
     PACKET_SEND,
     PACKET_WRITE,
+    PACKET_ATOMIC_WRITE, /* the payload of these two, and of atomics, is struct atomic_operands */
+    PACKET_FLUSH,
     PACKET_READ,
-    PACKET_COMPARE_SWAP, /* the payload of these two is struct atomic_operands */
+    PACKET_COMPARE_SWAP,
     PACKET_FETCH_ADD,
     PACKET_SKIP, /* short cuts have used the PSNs from `psn` up to `remote.total` */
     PACKET_READ_RESPONSE,
     PACKET_ATOMIC_RESPONSE,
-    PACKET_ANSWER, /* an answer that travels by itself */
-    PACKET_MAD,    /* a management datagram, for a member's QP 1 */
+    PACKET_ANSWER,    /* an answer that travels by itself */
+    PACKET_MAD,       /* a management datagram, for a member's QP 1 */
+    PACKET_MULTICAST, /* a datagram whose payload starts with its group's GID */
 };
 
 enum packet_flags {
@@ -52,9 +55,10 @@ enum packet_flags {
     PACKET_LAST = 1 << 1,
     PACKET_IMMEDIATE = 1 << 2,
     PACKET_SOLICITED = 1 << 3,
-    PACKET_GRH = 1 << 4,     /* a datagram's payload starts with its GRH */
-    PACKET_OPENING = 1 << 5, /* the first request of a connection */
-    PACKET_ANY_PSN = 1 << 6, /* the requester has no agreed PSN: take the opening packet's */
+    PACKET_GRH = 1 << 4,        /* a datagram's payload starts with its GRH */
+    PACKET_OPENING = 1 << 5,    /* the first request of a connection */
+    PACKET_ANY_PSN = 1 << 6,    /* the requester has no agreed PSN: take the opening packet's */
+    PACKET_INVALIDATE = 1 << 7, /* `immediate` is a key, in host order */
 };
 
 enum answer_kind {
@@ -84,11 +88,12 @@ struct atomic_operands {
  * that of its first. */
 struct packet {
     uint8_t opcode, flags;
-    uint8_t transport; /* enum ibv_qp_type */
+    uint8_t transport; /* enum ibv_qp_type; XRC_SEND stands for both of XRC's */
     uint8_t mtu;       /* enum ibv_mtu */
-    uint8_t dest_port;
-    uint16_t length; /* of the payload */
-    uint32_t dest_qpn, source_qpn;
+    uint16_t length;   /* of the payload */
+    uint16_t srq;      /* XRC: qpn_local() of its number, or NO_SRQ if it is not the responder's */
+    uint32_t dest_qpn : 24, dest_port : 8;
+    uint32_t source_qpn;
     uint32_t psn;
     __be32 immediate;
     union {
@@ -106,10 +111,15 @@ struct packet {
     };
 };
 
+static inline bool transport_is_reliable(unsigned transport)
+{
+    return transport == IBV_QPT_RC || transport == IBV_QPT_XRC_SEND;
+}
+
 /* Whether the sender needs to hear what became of the packet. */
 static inline bool packet_expects_answer(const struct packet *packet)
 {
-    return packet->transport == IBV_QPT_RC && packet->opcode < PACKET_SKIP;
+    return transport_is_reliable(packet->transport) && packet->opcode < PACKET_SKIP;
 }
 
 /* A READ request takes the PSNs of its responses. */

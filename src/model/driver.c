@@ -22,7 +22,7 @@ int grant_within_limits(const struct model *model, struct ibv_qp_init_attr *requ
         max_u32(cap->max_send_sge, cap->max_recv_sge) > (uint32_t)limits->max_sge)
         return -EINVAL;
     cap->max_send_sge = max_u32(cap->max_send_sge, 1);
-    if (!request->srq)
+    if (!request->srq && request->qp_type != IBV_QPT_XRC_SEND)
         cap->max_recv_sge = max_u32(cap->max_recv_sge, 1);
     return 0;
 }
@@ -55,6 +55,11 @@ struct completion send_completion(struct model_qp *qp, uint32_t position, enum i
         [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
         [IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
         [IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+        [IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+        [IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+        [IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
+        [WR_FLUSH] = WC_FLUSH,
+        [IBV_WR_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
     };
     const struct send_wqe *wqe = send_wqe_at(qp->send_queue, position);
     return (struct completion){

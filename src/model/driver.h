@@ -9,12 +9,20 @@
 #define WRITE_OPCODES (BIT_FOR(IBV_WR_RDMA_WRITE) | BIT_FOR(IBV_WR_RDMA_WRITE_WITH_IMM))
 #define BASIC_OPCODES (SEND_OPCODES | WRITE_OPCODES | BIT_FOR(IBV_WR_RDMA_READ))
 #define ATOMIC_OPCODES (BIT_FOR(IBV_WR_ATOMIC_CMP_AND_SWP) | BIT_FOR(IBV_WR_ATOMIC_FETCH_AND_ADD))
+#define WINDOW_OPCODES                                                                             \
+    (BIT_FOR(IBV_WR_LOCAL_INV) | BIT_FOR(IBV_WR_BIND_MW) | BIT_FOR(IBV_WR_SEND_WITH_INV))
+#define XRC_QP_TYPES (BIT_FOR(IBV_QPT_XRC_SEND) | BIT_FOR(IBV_QPT_XRC_RECV))
+#define WINDOW_AND_XRC_FLAGS                                                                       \
+    (IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |       \
+     IBV_DEVICE_XRC)
 #define BASIC_QP_TYPES (BIT_FOR(IBV_QPT_RC) | BIT_FOR(IBV_QPT_UC) | BIT_FOR(IBV_QPT_UD))
 #define INFINIBAND_DEVICE_FLAGS                                                                    \
     (IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_CURR_QP_STATE_MOD)
 
 /* Limits that come from anyverbs and not from the adapter, for a struct ibv_device_attr. */
 #define OWN_LIMITS .max_qp = QPS_PER_MEMBER, .max_mr = KEY_SLOTS, .max_pd = 1 << 16
+#define MULTICAST_LIMITS                                                                           \
+    .max_mcast_grp = 1024, .max_mcast_qp_attach = 64, .max_total_mcast_qp_attach = 65536
 
 /* Posting */
 
@@ -23,13 +31,15 @@ static inline uint32_t opcodes_on(const struct model *model, enum ibv_qp_type ty
 {
     if (type == IBV_QPT_UD)
         return model->profile.opcodes & SEND_OPCODES;
-    return model->profile.opcodes & (type == IBV_QPT_UC ? SEND_OPCODES | WRITE_OPCODES : ~0U);
+    return model->profile.opcodes &
+           (type == IBV_QPT_UC ? SEND_OPCODES | WRITE_OPCODES | WINDOW_OPCODES : ~0U);
 }
 
 /* Whether the opcode suits the QP, and a datagram has an address. */
 static inline bool request_suits_qp(const struct model_qp *qp, const struct ibv_send_wr *wr)
 {
-    return (unsigned)wr->opcode < 32 && (opcodes_on(qp->model, qp->type) & BIT_FOR(wr->opcode)) &&
+    return (unsigned)wr->opcode < (wr->send_flags & SEND_FROM_BUILDER ? 32 : WR_FLUSH) &&
+           (opcodes_on(qp->model, qp->type) & BIT_FOR(wr->opcode)) &&
            (qp->type != IBV_QPT_UD || wr->wr.ud.ah);
 }
 
@@ -154,7 +164,7 @@ static inline void completion_to_wc(const struct completion *completion, struct 
         .opcode = completion->opcode,
         .byte_len = completion->length,
         .imm_data = completion->immediate,
-        .qp_num = completion->qp->qpn,
+        .qp_num = completion->xrc_qpn ? completion->xrc_qpn : completion->qp->qpn,
         .src_qp = completion->source_qpn,
         .wc_flags = completion->flags,
         .slid = completion->slid,

@@ -44,7 +44,8 @@ struct model_cq {
     struct model_qp *const *qps; /* this process's, by qpn_local(); NULL where there is none */
     uint32_t shards;             /* a bit for each in which it has had a QP */
     uint32_t number;
-    bool ignore_overrun;
+    bool ignore_overrun, wants_timestamps;
+    uint64_t polled_timestamp; /* the model sets this to that of the last entry polled */
     /* The model sets these. Core reports `entries` as the CQ's size and publishes the ring. */
     uint32_t entries;
     struct block ring;
@@ -80,9 +81,22 @@ struct completion {
     uint32_t length;
     __be32 immediate;
     uint32_t source_qpn;
+    uint32_t
+        xrc_qpn; /* for an XRC receive, the QP that took it; `qp` is then its SRQ's hidden one */
 };
 
 #define BIT_FOR(value) (1U << (value))
+
+enum model_feature {
+    FEATURE_EXTENDED_CQ = 1 << 0, /* with timestamps */
+    FEATURE_WALLCLOCK = 1 << 1,
+    FEATURE_EXTENDED_QP = 1 << 2, /* a model with this keeps no state of its own at post */
+    FEATURE_REREGISTRATION = 1 << 3,
+    FEATURE_DEVICE_MEMORY = 1 << 4,
+    FEATURE_ON_DEMAND_PAGING = 1 << 5,
+    FEATURE_PARENT_DOMAINS = 1 << 6,
+    FEATURE_NULL_REGION = 1 << 7,
+};
 
 enum link_layers { ETHERNET_ONLY, INFINIBAND_ONLY, ETHERNET_OR_INFINIBAND };
 
@@ -94,9 +108,12 @@ struct model_profile {
     struct ibv_device_attr device; /* ids, limits and flags; core adds the GUIDs */
     uint32_t qp_types;             /* BIT_FOR each enum ibv_qp_type */
     uint32_t opcodes;              /* BIT_FOR each enum ibv_wr_opcode */
-    uint32_t cq_flags;             /* those of ibv_create_cq_ex that it takes */
-    int other_cq_flags;            /* the errno, if it is not EOPNOTSUPP */
-    int too_many_cqs;              /* the errno, if it is not ENOMEM */
+    uint32_t features;
+    uint64_t timestamp_mask;         /* the clock counts nanoseconds */
+    uint64_t fields_under_timestamp; /* IBV_WC_EX_WITH_* whose place in an entry it takes */
+    uint32_t cq_flags;               /* those of ibv_create_cq_ex that it takes */
+    int too_many_cqs;                /* the errno, if it is not ENOMEM */
+    int other_cq_flags;              /* the errno, if it is not EOPNOTSUPP */
     bool ah_needs_grh;
     bool events_by_worker; /* channel events too go through the device's worker */
 };
@@ -165,6 +182,11 @@ struct model {
      * that is not finished. */
     void (*qp_clean)(struct model_qp *qp, bool destroying);
 };
+
+static inline bool model_has(const struct model *model, enum model_feature feature)
+{
+    return model->profile.features & feature;
+}
 
 /* Ends with NULL. */
 extern const struct model *const all_models[];

@@ -69,6 +69,19 @@ static void copy_inline_data(char *to, const struct ibv_sge *from, uint32_t coun
     }
 }
 
+static void copy_binding(struct window_binding *binding, const struct ibv_send_wr *wr)
+{
+    const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+    *binding = (struct window_binding){
+        .address = info->addr,
+        .length = info->length,
+        .window = wr->bind_mw.mw ? wr->bind_mw.mw->handle : 0,
+        .key = wr->bind_mw.rkey,
+        .region = info->mr ? info->mr->lkey : 0,
+        .access = info->mw_access_flags,
+    };
+}
+
 static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
                              enum ibv_qp_type type)
 {
@@ -76,7 +89,13 @@ static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
         wqe->datagram.path = CONTAINER_OF(wr->wr.ud.ah, struct model_ah, ibv)->path;
         wqe->datagram.qpn = wr->wr.ud.remote_qpn & QPN_MASK;
         wqe->datagram.qkey = wr->wr.ud.remote_qkey;
-    } else if (opcode_is_atomic(wr->opcode)) {
+    } else if (UNLIKELY(opcode_is_local(wr->opcode))) {
+        wqe->length = 0;
+        if (wr->opcode == IBV_WR_BIND_MW)
+            copy_binding(&wqe->binding, wr);
+    } else if (opcode_has_operands(wr->opcode)) {
+        if (wr->opcode == IBV_WR_ATOMIC_WRITE)
+            wqe->length = sizeof(uint64_t);
         wqe->remote.address = wr->wr.atomic.remote_addr;
         wqe->remote.key = wr->wr.atomic.rkey;
         wqe->remote.compare_add = wr->wr.atomic.compare_add;
@@ -97,6 +116,7 @@ void send_queue_append(struct work_queue *queue, const struct ibv_send_wr *wr, u
     wqe->sge_count = (uint32_t)wr->num_sge;
     wqe->length = (uint32_t)min_u64(sge_list_length(wr->sg_list, wqe->sge_count), UINT32_MAX);
     wqe->immediate = wr->imm_data;
+    wqe->srq_number = wr->qp_type.xrc.remote_srqn;
     wqe->status = IBV_WC_SUCCESS;
     wqe->fault = 0;
     wqe->responded = wqe->reported = false;

@@ -21,6 +21,20 @@ struct work_queue {
     bool shared;
 };
 
+/* What newer headers call IBV_WR_FLUSH and IBV_WC_FLUSH. */
+enum { WR_FLUSH = 14, WC_FLUSH = 8 };
+
+/* A send flag of ours. FLUSH and ATOMIC_WRITE exist only as ibv_wr_* calls, which set it, and pass
+ * their length and rights, or their value, as an atomic's two operands. */
+enum { SEND_FROM_BUILDER = 0x80 };
+#define FLUSH_WHOLE_REGION UINT64_MAX
+
+struct window_binding {
+    uint64_t address, length;
+    uint32_t window, key; /* the window's handle, and its new key */
+    uint32_t region, access;
+};
+
 struct send_wqe {
     uint64_t cookie; /* comes back in the completion: the wr_id, unless the model keeps those */
     uint8_t opcode;  /* enum ibv_wr_opcode */
@@ -30,9 +44,11 @@ struct send_wqe {
     bool responded, reported;
     uint32_t first_psn, psn_count;
     uint32_t sge_count;
-    uint32_t length; /* saturates */
-    __be32 immediate;
+    uint32_t length;  /* saturates */
+    __be32 immediate; /* or the key to invalidate, in host order */
+    uint32_t srq_number;
     union {
+        struct window_binding binding;
         struct {
             uint64_t address;
             uint32_t key;
@@ -125,6 +141,17 @@ void recv_queue_append(struct work_queue *queue, const struct ibv_recv_wr *wr, u
 static inline bool opcode_is_atomic(unsigned opcode)
 {
     return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+static inline bool opcode_has_operands(unsigned opcode)
+{
+    return opcode_is_atomic(opcode) || opcode >= WR_FLUSH;
+}
+
+/* Whether the request sends nothing. */
+static inline bool opcode_is_local(unsigned opcode)
+{
+    return opcode == IBV_WR_LOCAL_INV || opcode == IBV_WR_BIND_MW;
 }
 
 /* Whether the request brings data back. */

@@ -10,7 +10,8 @@ static struct end *open_datagram_pair(bool global, int gid_index)
 {
     struct end *end = open_end(SETUP(.type = IBV_QPT_UD, .device = is_requester(), .sges = 2,
                                      .global = global, .gid_index = gid_index));
-    require(gid_index < end->port.gid_tbl_len, "that many GIDs");
+    require(ibv_query_gid_ex(end->context, PORT, gid_index, &(struct ibv_gid_entry){0}, 0) == 0,
+            "that many GIDs");
     connect_to_peer(end);
     return end;
 }

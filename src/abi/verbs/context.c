@@ -52,10 +52,12 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
     struct verbs_context *verbs = &context->verbs;
     verbs->sz = sizeof *verbs;
     verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED; // NOLINT(performance-no-int-to-ptr)
-    install_device_operations(verbs);
+    const struct model *model = context->device->model;
+    install_device_operations(verbs, model);
+    install_memory_operations(verbs, model);
     install_cq_operations(verbs);
     install_cq_ex_operations(verbs);
-    install_qp_operations(verbs);
+    install_qp_operations(verbs, model);
     return &verbs->context;
 }
 

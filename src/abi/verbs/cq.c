@@ -25,7 +25,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 
 static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-    return UNLIKELY(num_entries < 0) ? -EINVAL : cq_poll(cq_of(cq), num_entries, wc);
+    return UNLIKELY(num_entries < 0) ? -EINVAL : cq_poll(cq_of(cq), num_entries, wc, NULL);
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)

@@ -11,7 +11,7 @@ static struct cq *cq_of_ex(struct ibv_cq_ex *cq)
 static int next_poll(struct ibv_cq_ex *current)
 {
     struct cq *cq = cq_of_ex(current);
-    int polled = cq_poll(cq, 1, &cq->batch_entry);
+    int polled = cq_poll(cq, 1, &cq->batch_entry, &cq->batch_timestamp);
     if (polled <= 0)
         return polled == 0 ? ENOENT : -polled;
     current->wr_id = cq->batch_entry.wr_id;
@@ -54,13 +54,43 @@ DEFINE_READER(uint32_t, slid)
 DEFINE_READER(uint8_t, sl)
 DEFINE_READER(uint8_t, dlid_path_bits)
 
+static uint64_t read_completion_ts(struct ibv_cq_ex *current)
+{
+    return cq_of_ex(current)->batch_timestamp;
+}
+
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *current)
+{
+    return clock_read(CLOCK_REALTIME) - (clock_now() - cq_of_ex(current)->batch_timestamp);
+}
+
+static bool can_report(const struct model *model, uint64_t fields)
+{
+    uint64_t known = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+    if (model_has(model, FEATURE_WALLCLOCK))
+        known |= IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    if (fields & TIMESTAMP_FLAGS)
+        known &= ~model->profile.fields_under_timestamp;
+    return !(fields & ~known);
+}
+
+static int check_request(const struct model *model, const struct ibv_cq_init_attr_ex *request)
+{
+    const struct model_profile *profile = &model->profile;
+    if ((request->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) && (request->flags & ~profile->cq_flags))
+        return profile->other_cq_flags ? -profile->other_cq_flags : -EOPNOTSUPP;
+    bool supported =
+        model_has(model, FEATURE_EXTENDED_CQ) && can_report(model, request->wc_flags) &&
+        !(request->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD));
+    return supported ? 0 : -EOPNOTSUPP;
+}
+
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
                                       struct ibv_cq_init_attr_ex *request)
 {
     struct cq *cq;
-    bool supported = !(request->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) &&
-                     !(request->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS);
-    if (as_errno(supported ? cq_create(context_of(context), request, &cq) : -EOPNOTSUPP))
+    int error = check_request(device_of(context->device)->model, request);
+    if (as_errno(error ? error : cq_create(context_of(context), request, &cq)))
         return NULL;
     struct ibv_cq_ex *ex = &cq->ibv_ex;
     ex->start_poll = start_poll;
@@ -76,6 +106,8 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
     ex->read_slid = read_slid;
     ex->read_sl = read_sl;
     ex->read_dlid_path_bits = read_dlid_path_bits;
+    ex->read_completion_ts = read_completion_ts;
+    ex->read_completion_wallclock_ns = read_completion_wallclock_ns;
     return ex;
 }
 

@@ -3,6 +3,8 @@
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/operations.h"
 #include "abi/verbs/undeclared.h"
+#include "base/clock.h"
+#include "model/model.h"
 
 #undef ibv_query_port
 
@@ -60,11 +62,20 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num,
     return as_errno(error);
 }
 
+/* The older calls report an unused entry as zeroes. */
+static int query_gid_or_zeroes(struct ibv_context *context, uint8_t port, unsigned index,
+                               struct ibv_gid_entry *entry)
+{
+    *entry = (struct ibv_gid_entry){0};
+    int error = device_query_gid(device_of(context->device), port, index, entry);
+    return error == -ENODATA ? 0 : error;
+}
+
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
                          union ibv_gid *gid)
 {
     struct ibv_gid_entry entry;
-    int error = device_query_gid(device_of(context->device), port_num, index, &entry);
+    int error = query_gid_or_zeroes(context, port_num, index, &entry);
     if (!error)
         *gid = entry.gid;
     return as_minus_one(error);
@@ -74,7 +85,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
                               int *is_roce_v2)
 {
     struct ibv_gid_entry entry;
-    int error = device_query_gid(device_of(context->device), port_num, index, &entry);
+    int error = query_gid_or_zeroes(context, port_num, index, &entry);
     if (!error)
         *is_roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
     return as_minus_one(error);
@@ -120,8 +131,20 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
     return as_minus_one(pkey == only ? 0 : -ENOENT);
 }
 
-void install_device_operations(struct verbs_context *verbs)
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
+    if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+        return as_errno(-EINVAL);
+    /* As on real adapters, the whole count is in tv_nsec. */
+    uint64_t count = clock_now() & device_of(context->device)->model->profile.timestamp_mask;
+    values->raw_clock = (struct timespec){.tv_nsec = (long)count};
+    return 0;
+}
+
+void install_device_operations(struct verbs_context *verbs, const struct model *model)
+{
+    if (model->profile.timestamp_mask)
+        verbs->query_rt_values = query_rt_values;
     verbs->query_device_ex = query_device_ex;
     verbs->query_port = query_port;
     verbs->context.ops._compat_query_device = ibv_query_device;

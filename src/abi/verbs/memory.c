@@ -1,4 +1,5 @@
 /* Protection domains, memory regions and address handles. */
+#include "core/memory.h"
 #include "abi/verbs/conventions.h"
 #include "core/ah.h"
 
@@ -20,7 +21,8 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
                                        unsigned int access)
 {
     struct mr *mr;
-    return AS_POINTER(mr_create(pd_of(pd), addr, length, iova, access, &mr), &mr->ibv);
+    return AS_POINTER(mr_create(pd_of(pd), (struct region){addr, length, iova, access}, NULL, &mr),
+                      &mr->ibv);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -34,9 +36,18 @@ EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, i
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
+/* A failure here always leaves the region valid, which is what this code says. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+                        int access)
+{
+    struct region region = {addr, length, (uintptr_t)addr, access};
+    int error = mr_change(mr_of(mr), flags, pd ? pd_of(pd) : NULL, region);
+    return as_errno(error) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-    return as_errno(object_destroy(&mr_of(mr)->object));
+    return as_errno(mr_destroy(mr_of(mr)));
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)

@@ -3,7 +3,11 @@
 
 #include <infiniband/verbs.h>
 
-void install_device_operations(struct verbs_context *verbs);
+struct model;
+
+/* Each leaves NULL, which the headers turn into EOPNOTSUPP, what the model lacks. */
+void install_memory_operations(struct verbs_context *verbs, const struct model *model);
+void install_device_operations(struct verbs_context *verbs, const struct model *model);
 void install_cq_operations(struct verbs_context *verbs);
 void install_cq_ex_operations(struct verbs_context *verbs);
-void install_qp_operations(struct verbs_context *verbs);
+void install_qp_operations(struct verbs_context *verbs, const struct model *model);

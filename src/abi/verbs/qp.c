@@ -3,11 +3,71 @@
 
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/operations.h"
+#include "abi/verbs/qp_ex.h"
+#include "core/multicast.h"
+#include "model/driver.h"
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
+    struct ibv_qp_init_attr_ex request = {.pd = pd};
+    memcpy(&request, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
     struct qp *qp;
-    return AS_POINTER(qp_create(pd_of(pd), qp_init_attr, &qp), &qp->ibv);
+    if (as_errno(qp_create(context_of(pd->context), &request, &qp)))
+        return NULL;
+    qp_init_attr->cap = request.cap;
+    return &qp->ibv;
+}
+
+static bool has_send_ops(const struct model *model, enum ibv_qp_type type, uint64_t wanted)
+{
+    if (!model_has(model, FEATURE_EXTENDED_QP) || type == IBV_QPT_XRC_RECV)
+        return false;
+    FOR_EACH_BIT (opcode, opcodes_on(model, type))
+        wanted &= ~send_op_of((unsigned)opcode);
+    return wanted == 0;
+}
+
+static int create_extended(struct context *context, struct ibv_qp_init_attr_ex *given,
+                           struct qp **qp)
+{
+    const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+                           IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    uint32_t mask = given->comp_mask;
+    bool with_builders = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    if ((mask & ~known) || (with_builders && !has_send_ops(context->device->model, given->qp_type,
+                                                           given->send_ops_flags)))
+        return -EOPNOTSUPP;
+    struct ibv_qp_init_attr_ex request = {
+        .pd = mask & IBV_QP_INIT_ATTR_PD ? given->pd : NULL,
+        .xrcd = mask & IBV_QP_INIT_ATTR_XRCD ? given->xrcd : NULL,
+        .create_flags = mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? given->create_flags : 0,
+    };
+    memcpy(&request, given, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+    int error = qp_create(context, &request, qp);
+    if (error)
+        return error;
+    if (with_builders && qp_ex_install(*qp, given->send_ops_flags) != 0) {
+        qp_destroy(*qp);
+        return -ENOMEM;
+    }
+    given->cap = request.cap;
+    return 0;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *request)
+{
+    struct qp *qp;
+    return AS_POINTER(create_extended(context_of(context), request, &qp), &qp->ibv);
+}
+
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+    return as_errno(multicast_attach(qp_of(qp), gid, lid));
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, UNUSED uint16_t lid)
+{
+    return as_errno(multicast_detach(qp_of(qp), gid));
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
@@ -69,8 +129,60 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
     return as_errno(srq_post(srq_of(srq), wr, bad_wr));
 }
 
-void install_qp_operations(struct verbs_context *verbs)
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *request)
 {
+    struct xrcd *xrcd;
+    return AS_POINTER(xrcd_open(context_of(context), request, &xrcd), &xrcd->ibv);
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+    return as_errno(object_destroy(&xrcd_of(xrcd)->object));
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *request)
+{
+    struct qp *qp;
+    return AS_POINTER(xrc_open_qp(context_of(context), request, &qp), &qp->ibv);
+}
+
+static struct ibv_srq *create_srq_ex(UNUSED struct ibv_context *context,
+                                     struct ibv_srq_init_attr_ex *request)
+{
+    const uint32_t xrc = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+                         IBV_SRQ_INIT_ATTR_CQ;
+    struct ibv_srq_init_attr *basic = (struct ibv_srq_init_attr *)request;
+    enum ibv_srq_type type =
+        request->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? request->srq_type : IBV_SRQT_BASIC;
+    struct srq *srq;
+    int error = -EINVAL;
+    if (type == IBV_SRQT_TM)
+        error = -EOPNOTSUPP;
+    else if (type == IBV_SRQT_BASIC && (request->comp_mask & IBV_SRQ_INIT_ATTR_PD))
+        error = srq_create(pd_of(request->pd), basic, &srq);
+    else if (type == IBV_SRQT_XRC && request->comp_mask == xrc)
+        error = srq_create_xrc(pd_of(request->pd), basic, request->cq, request->xrcd, &srq);
+    return AS_POINTER(error, &srq->ibv);
+}
+
+static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+    const struct qp *sink = srq_of(srq)->sink;
+    if (sink)
+        *number = sink->ibv.qp_num;
+    return as_errno(sink ? 0 : -EOPNOTSUPP);
+}
+
+void install_qp_operations(struct verbs_context *verbs, const struct model *model)
+{
+    if (model->profile.qp_types & XRC_QP_TYPES) {
+        verbs->open_xrcd = open_xrcd;
+        verbs->close_xrcd = close_xrcd;
+        verbs->open_qp = open_qp;
+        verbs->create_srq_ex = create_srq_ex;
+        verbs->get_srq_num = get_srq_num;
+        verbs->create_qp_ex = create_qp_ex;
+    }
     verbs->context.ops.post_send = post_send;
     verbs->context.ops.post_recv = post_recv;
     verbs->context.ops.post_srq_recv = post_srq_recv;

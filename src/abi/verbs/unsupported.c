@@ -20,13 +20,8 @@ STUB_RETURNS_ERRNO(ibv_dealloc_dmah)
 STUB_RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 STUB_RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 STUB_DOES_NOTHING(ibv_free_buf)
-/* -1 is IBV_REREG_MR_ERR_INPUT, which says that the old region is still valid. */
-STUB_RETURNS_MINUS_ONE(ibv_rereg_mr)
 
-/* Queue pair extensions and multicast */
-STUB_RETURNS_NULL(ibv_qp_to_qp_ex)
-STUB_RETURNS_ERRNO(ibv_attach_mcast)
-STUB_RETURNS_ERRNO(ibv_detach_mcast)
+/* Queue pair extensions */
 STUB_RETURNS_ERRNO(ibv_query_ece)
 STUB_RETURNS_ERRNO(ibv_set_ece)
 STUB(int, ibv_resolve_eth_l2_from_gid, -EOPNOTSUPP)

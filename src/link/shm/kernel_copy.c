@@ -36,7 +36,9 @@ static bool target_admits(const struct published *target, const struct packet *p
         .iova = packet->remote.address,
         .length = packet->remote.total,
     };
-    return access_check(target, &access, address) == ACCESS_GRANTED;
+    /* A work request can end a window, and could not wait for us as ibv_dereg_mr does. */
+    return access_check(target, &access, address) == ACCESS_GRANTED &&
+           !(key_flags(target, access.key) & KEY_IS_WINDOW);
 }
 
 /* A short cut must not overtake what the route has sent. */
@@ -58,18 +60,6 @@ static enum copy_way choose_way(const struct lane *lane, const struct packet *pa
     if (way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE)
         return COPY_DESCRIPTOR;
     return COPY_RING;
-}
-
-/* The kernel copies piece after piece, so the tail lands last if it is a piece of its own. */
-static int split_off_tail(struct iovec *pieces, int count, uint64_t end)
-{
-    struct iovec *last = &pieces[count - 1];
-    size_t tail = dma_tail_length(end, last->iov_len);
-    if (tail == last->iov_len)
-        return count;
-    last->iov_len -= tail;
-    pieces[count] = (struct iovec){(char *)last->iov_base + last->iov_len, tail};
-    return count + 1;
 }
 
 struct copy {
@@ -121,21 +111,13 @@ static bool copy_through_gate(const struct copy *copy)
     return moved == (long)copy->length;
 }
 
-static size_t total_length(const struct iovec *pieces, int count)
-{
-    size_t length = 0;
-    for (int i = 0; i < count; i++)
-        length += pieces[i].iov_len;
-    return length;
-}
-
 static bool copy_all(struct copy copy, const struct iovec *pieces, int count)
 {
     int per_call = copy.way == COPY_DESCRIPTOR ? PERMIT_PIECES : count;
     for (int done = 0; done < count; done += copy.count) {
         copy.pieces = pieces + done;
         copy.count = (int)min_u32(per_call, count - done);
-        copy.length = total_length(copy.pieces, copy.count);
+        copy.length = dma_length(copy.pieces, copy.count);
         if (!copy_through_gate(&copy))
             return false;
         copy.address += copy.length;
@@ -157,7 +139,7 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
         return false;
     copy.address = copy.start + offset;
     if (packet->opcode == PACKET_WRITE && (packet->flags & PACKET_LAST))
-        count = split_off_tail(pieces, count, copy.start + packet->remote.total);
+        count = dma_split_off_tail(pieces, count, copy.start + packet->remote.total);
 
     int saved_errno = errno;
     bool copied = copy_all(copy, pieces, count);

@@ -20,11 +20,9 @@ unsigned cxgb4_opcode_of(const struct send_wqe *wqe)
 static unsigned raw_status(const struct completion *completion)
 {
     static const uint8_t by_fault[] = {
-        [ACCESS_GRANTED] = CXGB4_INTERNAL_ERROR,
-        [ACCESS_BAD_KEY] = CXGB4_BAD_STAG,
-        [ACCESS_WRONG_PD] = CXGB4_WRONG_PD,
-        [ACCESS_NO_RIGHT] = CXGB4_NO_RIGHT,
-        [ACCESS_WRAPS] = CXGB4_WRAPS,
+        [ACCESS_GRANTED] = CXGB4_INTERNAL_ERROR,      [ACCESS_BAD_KEY] = CXGB4_BAD_STAG,
+        [ACCESS_WRONG_PD] = CXGB4_WRONG_PD,           [ACCESS_NO_RIGHT] = CXGB4_NO_RIGHT,
+        [ACCESS_WRONG_QP] = CXGB4_WRONG_QP,           [ACCESS_WRAPS] = CXGB4_WRAPS,
         [ACCESS_OUT_OF_BOUNDS] = CXGB4_OUT_OF_BOUNDS,
     };
     switch (completion->status) {

@@ -186,8 +186,8 @@ const struct model cxgb4_model = {
             .atomic_cap = IBV_ATOMIC_NONE,
         },
     .profile.qp_types = BIT_FOR(IBV_QPT_RC),
-    .profile.opcodes =
-        BIT_FOR(IBV_WR_SEND) | BIT_FOR(IBV_WR_RDMA_WRITE) | BIT_FOR(IBV_WR_RDMA_READ),
+    .profile.opcodes = BIT_FOR(IBV_WR_SEND) | BIT_FOR(IBV_WR_RDMA_WRITE) |
+                       BIT_FOR(IBV_WR_RDMA_READ) | BIT_FOR(IBV_WR_SEND_WITH_INV),
     .cq_bytes = sizeof(struct cxgb4_cq),
     .qp_bytes = sizeof(struct cxgb4_qp),
     .send_note_bytes = sizeof(struct cxgb4_note),

@@ -216,6 +216,7 @@ const struct model ehca_model = {
     .profile.device =
         {
             OWN_LIMITS,
+            MULTICAST_LIMITS,
             .fw_ver = ANYVERBS_VERSION,
             .vendor_id = 0x5076,
             .vendor_part_id = 0,

@@ -1,5 +1,6 @@
 #include "model/mlx4/mlx4.h"
 
+#include "base/clock.h"
 #include "model/driver.h"
 
 /* What a ConnectX-3 was seen to report. Its other vendor syndromes are not known. */
@@ -71,6 +72,14 @@ static struct mlx4_entry encode(const struct completion *completion)
     return entry;
 }
 
+static void stamp(struct mlx4_entry *entry, uint64_t time)
+{
+    entry->sl = htobe16((uint16_t)(time >> 32));
+    entry->slid = htobe16((uint16_t)(time >> 16));
+    entry->timestamp_low[0] = (uint8_t)(time >> 8);
+    entry->timestamp_low[1] = (uint8_t)time;
+}
+
 static void produce(struct mlx4_cq_device *device, struct mlx4_entry entry)
 {
     uint32_t counter = device->producer++;
@@ -105,7 +114,15 @@ void mlx4_complete(struct model_cq *base, const struct completion *completion)
         fail_overrun_cq(base, &device->failed, completion->qp);
         return;
     }
-    produce(device, encode(completion));
+    struct mlx4_entry entry = encode(completion);
+    if (UNLIKELY(completion->xrc_qpn)) {
+        entry.is_xrc = true;
+        entry.source = entry.qpn;
+        entry.qpn = htobe32(completion->xrc_qpn);
+    }
+    if (UNLIKELY(base->wants_timestamps))
+        stamp(&entry, clock_now());
+    produce(device, entry);
     device->unreported = true;
     if (arming_is_met(ARMED_FOR_SOLICITED, completion)) {
         device->unreported_solicited = true;

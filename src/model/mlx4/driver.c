@@ -112,7 +112,7 @@ static void compact(struct model_cq *base, struct model_qp *qp)
     uint32_t dropped = 0;
     for (uint32_t age = count_outstanding(driver); age-- > 0;) {
         const struct mlx4_entry *entry = mlx4_entry_at(driver->ring, driver->consumer + age);
-        if ((be32toh(entry->qpn) & QPN_MASK) == qp->qpn) {
+        if (mlx4_owner_qpn(entry) == qp->qpn) {
             if (qp->recv_queue->shared && !(entry->owner_and_opcode & MLX4_IS_SEND))
                 recv_queue_retire(qp->recv_queue, be16toh(entry->wqe_index) & qp->recv_queue->mask);
             dropped++;
@@ -154,7 +154,7 @@ static int mlx4_qp_grant(struct ibv_qp_init_attr *request)
     /* The adapter fetches 2 KiB ahead, and one WQE, which must not be live work. */
     uint32_t spare = 2048 / wqe_bytes(request) + 1;
     cap->max_send_wr = round_up_pow2(cap->max_send_wr + spare) - spare;
-    if (!request->srq)
+    if (cap->max_recv_sge > 0)
         cap->max_recv_wr = round_up_pow2(cap->max_recv_wr);
     return 0;
 }
@@ -202,11 +202,13 @@ const struct model mlx4_model = {
     .profile.device =
         {
             OWN_LIMITS,
+            MULTICAST_LIMITS,
             .fw_ver = ANYVERBS_VERSION,
             .vendor_id = 0x02c9,
             .vendor_part_id = 0x1003,
             .hw_ver = 1,
-            .device_cap_flags = INFINIBAND_DEVICE_FLAGS,
+            .device_cap_flags = INFINIBAND_DEVICE_FLAGS | WINDOW_AND_XRC_FLAGS,
+            .max_mw = KEY_SLOTS,
             .max_qp_wr = 16351,
             .max_sge = 32,
             .max_sge_rd = 30,
@@ -220,8 +222,11 @@ const struct model mlx4_model = {
             .max_srq_wr = 16383,
             .max_srq_sge = 31,
         },
-    .profile.qp_types = BASIC_QP_TYPES,
-    .profile.opcodes = BASIC_OPCODES | ATOMIC_OPCODES,
+    .profile.qp_types = BASIC_QP_TYPES | XRC_QP_TYPES,
+    .profile.opcodes = BASIC_OPCODES | ATOMIC_OPCODES | WINDOW_OPCODES,
+    .profile.features = FEATURE_EXTENDED_CQ | FEATURE_REREGISTRATION,
+    .profile.timestamp_mask = (UINT64_C(1) << 48) - 1,
+    .profile.fields_under_timestamp = IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL,
     .profile.cq_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
     .cq_bytes = sizeof(struct mlx4_cq),
     .qp_bytes = sizeof(struct model_qp),

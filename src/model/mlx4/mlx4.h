@@ -12,7 +12,9 @@ struct mlx4_entry {
     __be32 byte_count;
     __be16 wqe_index;
     uint8_t vendor_syndrome, syndrome; /* the packet's checksum, on success */
-    uint8_t reserved[3];
+    uint8_t
+        is_xrc; /* ours: the adapter tells by a bit of the QP number, of which we have none spare */
+    uint8_t timestamp_low[2]; /* the high 32 bits take the place of `sl` and `slid` */
     uint8_t owner_and_opcode;
 };
 
@@ -51,6 +53,12 @@ enum mlx4_opcode {
     MLX4_RESIZE_MARKER = 0x16,
     MLX4_ERROR = 0x1e,
 };
+
+/* Whose queue the entry belongs to. An XRC receive names its SRQ in place of its source. */
+static inline uint32_t mlx4_owner_qpn(const struct mlx4_entry *entry)
+{
+    return be32toh(entry->is_xrc ? entry->source : entry->qpn) & QPN_MASK;
+}
 
 /* By enum ibv_wc_status; 0 for one that the adapter cannot say. */
 extern const uint8_t mlx4_syndromes[IBV_WC_GENERAL_ERR];

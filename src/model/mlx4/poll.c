@@ -114,11 +114,15 @@ static int poll_one(struct model_cq *base, struct ibv_wc *wc)
             mlx4_switch_rings(cq);
         return POLL_AGAIN;
     }
-    struct model_qp *qp = cq_find_qp(base, be32toh(entry->qpn) & QPN_MASK, QPN_MASK);
+    struct model_qp *qp = cq_find_qp(base, mlx4_owner_qpn(entry), QPN_MASK);
     if (UNLIKELY(!qp))
         return -EINVAL;
 
-    wc->qp_num = qp->qpn;
+    if (UNLIKELY(base->wants_timestamps))
+        base->polled_timestamp = (uint64_t)be16toh(entry->sl) << 32 |
+                                 (uint64_t)be16toh(entry->slid) << 16 |
+                                 (uint64_t)entry->timestamp_low[0] << 8 | entry->timestamp_low[1];
+    wc->qp_num = be32toh(entry->qpn) & QPN_MASK;
     wc->wr_id = take_wr_id(qp, entry);
     if (UNLIKELY(opcode == MLX4_ERROR)) {
         decode_error(entry, wc);

@@ -1,4 +1,5 @@
 /* The native model: it runs whatever runs on a current adapter, and hides no bug that one shows. */
+#include "base/clock.h"
 #include "model/driver.h"
 #include "model/models.h"
 #include "model/notifier.h"
@@ -8,8 +9,12 @@ enum { MAX_CQE = (1 << 22) - 1, MAX_WR = 1 << 15, MAX_SGE = 32, MAX_INLINE = 102
 struct native_cqe {
     alignas(CACHE_LINE) struct ibv_wc wc;
     uint32_t index; /* of the WQE */
+    uint16_t owner; /* qpn_local() of the QP whose queue that is */
     bool is_send;
+    uint64_t timestamp;
 };
+
+_Static_assert(sizeof(struct native_cqe) == CACHE_LINE, "an entry is one cache line");
 
 struct native_cq {
     struct model_cq base;
@@ -32,7 +37,7 @@ static struct native_cqe *entry_at(const struct model_cq *cq, uint32_t position)
 /* Frees the entry's WQE, and for a send the unsignaled ones before it. */
 static void retire(const struct model_cq *cq, const struct native_cqe *entry)
 {
-    struct model_qp *qp = cq->qps[qpn_local(entry->wc.qp_num)];
+    struct model_qp *qp = cq->qps[entry->owner];
     if (entry->is_send)
         qp->send_queue->retired = entry->index + 1;
     else
@@ -60,7 +65,10 @@ static void native_complete(struct model_cq *base, const struct completion *comp
     struct native_cqe *entry = entry_at(base, cq->produced++);
     completion_to_wc(completion, &entry->wc);
     entry->index = completion->index;
+    entry->owner = (uint16_t)qpn_local(completion->qp->qpn);
     entry->is_send = completion->is_send;
+    if (UNLIKELY(base->wants_timestamps))
+        entry->timestamp = clock_now();
     notifier_on_entry(&cq->notifier, base, completion);
 }
 
@@ -106,6 +114,7 @@ static int native_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
     for (; polled < count && cq->consumed != cq->produced; polled++) {
         const struct native_cqe *entry = entry_at(base, cq->consumed++);
         retire(base, entry);
+        base->polled_timestamp = entry->timestamp;
         if (LIKELY(entry->wc.status == IBV_WC_SUCCESS)) {
             wc[polled] = entry->wc;
         } else {
@@ -143,7 +152,7 @@ static void remove_entries_of(struct model_cq *base, uint32_t qpn)
     uint32_t kept = cq->consumed;
     for (uint32_t at = cq->consumed; at != cq->produced; at++) {
         const struct native_cqe *entry = entry_at(base, at);
-        if (entry->wc.qp_num == qpn)
+        if (entry->owner == qpn_local(qpn))
             retire(base, entry);
         else
             *entry_at(base, kept++) = *entry;
@@ -191,12 +200,14 @@ const struct model native_model = {
     .profile.device =
         {
             OWN_LIMITS,
+            MULTICAST_LIMITS,
             .fw_ver = ANYVERBS_VERSION,
             /* A locally administered OUI: programs pick features by real adapters' ids. */
             .vendor_id = 0x026176,
             .vendor_part_id = 1,
             .hw_ver = 1,
-            .device_cap_flags = INFINIBAND_DEVICE_FLAGS,
+            .device_cap_flags = INFINIBAND_DEVICE_FLAGS | WINDOW_AND_XRC_FLAGS,
+            .max_mw = KEY_SLOTS,
             .max_qp_wr = MAX_WR,
             .max_sge = MAX_SGE,
             .max_sge_rd = MAX_SGE,
@@ -210,8 +221,13 @@ const struct model native_model = {
             .max_srq_wr = MAX_WR,
             .max_srq_sge = MAX_SGE,
         },
-    .profile.qp_types = BASIC_QP_TYPES,
-    .profile.opcodes = BASIC_OPCODES | ATOMIC_OPCODES,
+    .profile.qp_types = BASIC_QP_TYPES | XRC_QP_TYPES,
+    .profile.opcodes = BASIC_OPCODES | ATOMIC_OPCODES | WINDOW_OPCODES | BIT_FOR(WR_FLUSH) |
+                       BIT_FOR(IBV_WR_ATOMIC_WRITE),
+    .profile.features = FEATURE_EXTENDED_CQ | FEATURE_WALLCLOCK | FEATURE_EXTENDED_QP |
+                        FEATURE_REREGISTRATION | FEATURE_DEVICE_MEMORY | FEATURE_ON_DEMAND_PAGING |
+                        FEATURE_PARENT_DOMAINS | FEATURE_NULL_REGION,
+    .profile.timestamp_mask = UINT64_MAX,
     .profile.cq_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
     .cq_bytes = sizeof(struct native_cq),
     .qp_bytes = sizeof(struct model_qp),

@@ -86,7 +86,7 @@ static bool local_keys_are_valid(const struct model_qp *qp, const struct ibv_sen
     uint32_t rights = opcode_has_response(wr->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
     for (int i = 0; i < wr->num_sge; i++) {
         const struct ibv_sge *sge = &wr->sg_list[i];
-        struct access access = {sge->lkey, qp->pd, rights, sge->addr, sge->length};
+        struct access access = local_access(sge, qp->pd, rights);
         uint64_t address;
         if (sge->length > 0 && access_check(qp->keys, &access, &address) != ACCESS_GRANTED)
             return false;
@@ -129,6 +129,7 @@ const struct model rdmavt_model = {
     .profile.device =
         {
             OWN_LIMITS,
+            MULTICAST_LIMITS,
             .fw_ver = ANYVERBS_VERSION,
             .vendor_id = 0x1175,
             .vendor_part_id = 0x24f0,

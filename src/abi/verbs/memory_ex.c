@@ -1,0 +1,133 @@
+/* The less common kinds of memory and domain, which a context has if its model does. */
+#include "abi/verbs/conventions.h"
+#include "abi/verbs/operations.h"
+#include "base/dma.h"
+#include "core/device_memory.h"
+#include "core/paging.h"
+#include "core/window.h"
+#include "model/model.h"
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+    struct window *window;
+    return AS_POINTER(window_create(pd_of(pd), type, &window), &window->ibv);
+}
+
+static int dealloc_mw(struct ibv_mw *mw)
+{
+    return as_errno(object_destroy(&window_of(mw)->object));
+}
+
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *request)
+{
+    struct ibv_send_wr *bad;
+    struct ibv_send_wr wr = {
+        .wr_id = request->wr_id,
+        .opcode = IBV_WR_BIND_MW,
+        .send_flags = request->send_flags,
+        .bind_mw = {mw, ibv_inc_rkey(mw->rkey), request->bind_info},
+    };
+    int error = ibv_post_send(qp, &wr, &bad);
+    if (!error)
+        mw->rkey = wr.bind_mw.rkey;
+    return error;
+}
+
+static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+    void *bytes;
+    int error = device_memory_find(device_memory_of(dm), offset, length, &bytes);
+    if (!error)
+        dma_copy(bytes, from, length);
+    return as_errno(error);
+}
+
+static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+    void *bytes;
+    int error = device_memory_find(device_memory_of(dm), offset, length, &bytes);
+    if (!error)
+        dma_copy(to, bytes, length);
+    return as_errno(error);
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *request)
+{
+    struct device_memory *memory;
+    if (as_errno(device_memory_create(context_of(context), request, &memory)))
+        return NULL;
+    memory->ibv.memcpy_to_dm = memcpy_to_dm;
+    memory->ibv.memcpy_from_dm = memcpy_from_dm;
+    return &memory->ibv;
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+    return as_errno(object_destroy(&device_memory_of(dm)->object));
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+                                size_t length, unsigned access)
+{
+    struct mr *mr;
+    return AS_POINTER(
+        device_memory_register(device_memory_of(dm), pd_of(pd), offset, length, access, &mr),
+        &mr->ibv);
+}
+
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+    struct mr *mr;
+    return AS_POINTER(mr_create_null(pd_of(pd), &mr), &mr->ibv);
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+                     struct ibv_sge *sges, uint32_t count)
+{
+    if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
+        return as_errno(-EINVAL);
+    return as_errno(paging_advise(pd_of(pd), advice, sges, count));
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *request)
+{
+    struct thread_domain *domain;
+    return AS_POINTER(request->comp_mask ? -EINVAL
+                                         : thread_domain_create(context_of(context), &domain),
+                      &domain->ibv);
+}
+
+static int dealloc_td(struct ibv_td *td)
+{
+    return as_errno(object_destroy(&thread_domain_of(td)->object));
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+                                          struct ibv_parent_domain_init_attr *request)
+{
+    struct pd *pd;
+    return AS_POINTER(parent_domain_create(context_of(context), request, &pd), &pd->ibv);
+}
+
+void install_memory_operations(struct verbs_context *verbs, const struct model *model)
+{
+    if (model->profile.device.max_mw > 0) {
+        verbs->context.ops.alloc_mw = alloc_mw;
+        verbs->context.ops.dealloc_mw = dealloc_mw;
+        verbs->context.ops.bind_mw = bind_mw;
+    }
+    if (model_has(model, FEATURE_DEVICE_MEMORY)) {
+        verbs->alloc_dm = alloc_dm;
+        verbs->free_dm = free_dm;
+        verbs->reg_dm_mr = reg_dm_mr;
+    }
+    if (model_has(model, FEATURE_NULL_REGION))
+        verbs->alloc_null_mr = alloc_null_mr;
+    if (model_has(model, FEATURE_ON_DEMAND_PAGING))
+        verbs->advise_mr = advise_mr;
+    if (model_has(model, FEATURE_PARENT_DOMAINS)) {
+        verbs->alloc_td = alloc_td;
+        verbs->dealloc_td = dealloc_td;
+        verbs->alloc_parent_domain = alloc_parent_domain;
+    }
+}

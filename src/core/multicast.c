@@ -1,0 +1,133 @@
+#include "core/multicast.h"
+
+#include <errno.h>
+
+#include "core/qp.h"
+
+enum { FIRST_MULTICAST_LID = 0xc000, PERMISSIVE_LID = 0xffff };
+
+struct attachment {
+    struct list node; /* on its shard's list for its bucket */
+    struct qp *qp;
+    union ibv_gid mgid;
+};
+
+static struct list *bucket_list(const struct qp *qp, unsigned bucket)
+{
+    return &home_adapter(&qp->home)->shards[qpn_shard(qp->driver.qpn)].attachments[bucket];
+}
+
+static void publish_bucket(const struct qp *qp, unsigned bucket)
+{
+    group_set_listening(home_adapter(&qp->home)->member.roster.groups, bucket, qp->driver.qpn,
+                        !list_is_empty(bucket_list(qp, bucket)));
+}
+
+static bool is_in_group(const struct attachment *attachment, const union ibv_gid *mgid)
+{
+    return memcmp(attachment->mgid.raw, mgid->raw, sizeof mgid->raw) == 0;
+}
+
+static struct attachment *find_attachment(const struct qp *qp, const union ibv_gid *mgid)
+{
+    LIST_FOR_EACH (node, bucket_list(qp, group_bucket(mgid))) {
+        struct attachment *attachment = CONTAINER_OF(node, struct attachment, node);
+        if (attachment->qp == qp && is_in_group(attachment, mgid))
+            return attachment;
+    }
+    return NULL;
+}
+
+static int attach(struct qp *qp, const union ibv_gid *mgid)
+{
+    if (find_attachment(qp, mgid))
+        return 0;
+    struct attachment *attachment = malloc(sizeof *attachment);
+    if (!attachment)
+        return -ENOMEM;
+    *attachment = (struct attachment){.qp = qp, .mgid = *mgid};
+    list_append(bucket_list(qp, group_bucket(mgid)), &attachment->node);
+    publish_bucket(qp, group_bucket(mgid));
+    qp->object.users++;
+    return 0;
+}
+
+static void remove_attachment(struct attachment *attachment)
+{
+    list_remove(&attachment->node);
+    publish_bucket(attachment->qp, group_bucket(&attachment->mgid));
+    attachment->qp->object.users--;
+    free(attachment);
+}
+
+static int detach(struct qp *qp, const union ibv_gid *mgid)
+{
+    struct attachment *attachment = find_attachment(qp, mgid);
+    if (!attachment)
+        return -EINVAL;
+    remove_attachment(attachment);
+    return 0;
+}
+
+static int change(struct qp *qp, const union ibv_gid *mgid,
+                  int (*how)(struct qp *qp, const union ibv_gid *mgid))
+{
+    if (qp->ibv.qp_type != IBV_QPT_UD || !gid_is_multicast(mgid))
+        return -EINVAL;
+    if (qp->driver.model->profile.device.max_mcast_grp == 0)
+        return -EOPNOTSUPP;
+    control_lock();
+    struct engine *engine = engine_enter(&qp->home);
+    int error = engine ? how(qp, mgid) : -EIO;
+    if (engine)
+        engine_unlock(engine);
+    control_unlock();
+    return error;
+}
+
+int multicast_attach(struct qp *qp, const union ibv_gid *mgid, uint16_t mlid)
+{
+    if (qp->ibv.qp_type == IBV_QPT_UD && !qp->port->ethernet &&
+        (mlid < FIRST_MULTICAST_LID || mlid == PERMISSIVE_LID))
+        return -EINVAL;
+    return change(qp, mgid, attach);
+}
+
+int multicast_detach(struct qp *qp, const union ibv_gid *mgid)
+{
+    return change(qp, mgid, detach);
+}
+
+void multicast_detach_all(struct qp *qp)
+{
+    for (unsigned bucket = 0; qp->object.users > 0 && bucket < GROUP_BUCKETS; bucket++) {
+        LIST_FOR_EACH (node, bucket_list(qp, bucket)) {
+            struct attachment *attachment = CONTAINER_OF(node, struct attachment, node);
+            if (attachment->qp == qp)
+                remove_attachment(attachment);
+        }
+    }
+}
+
+struct answer multicast_on_packet(struct adapter *adapter, const struct packet *packet,
+                                  const void *payload)
+{
+    union ibv_gid mgid;
+    if (packet->length < sizeof mgid)
+        return DROPPED;
+    memcpy(&mgid, payload, sizeof mgid);
+    struct packet datagram = *packet;
+    datagram.length -= (uint16_t)sizeof mgid;
+
+    LIST_FOR_EACH (node,
+                   &adapter->shards[qpn_shard(packet->dest_qpn)].attachments[group_bucket(&mgid)]) {
+        const struct attachment *attachment = CONTAINER_OF(node, struct attachment, node);
+        struct qp *qp = attachment->qp;
+        bool is_own_echo = qp->blocks_own_multicast && packet->source_qpn == qp->driver.qpn;
+        if (is_in_group(attachment, &mgid) && qp_can_receive(qp) && !is_own_echo &&
+            responder_on_request(qp, &datagram, (const char *)payload + sizeof mgid).kind ==
+                ANSWER_ACCEPTED)
+            qp_count_received(qp, &datagram);
+    }
+    return ACCEPTED;
+}

@@ -1,0 +1,111 @@
+#include "core/paging.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/dma.h"
+#include "base/mappings.h"
+
+/* Linux 5.14's values, which older headers lack. */
+enum { POPULATE_FOR_READING = 22, POPULATE_FOR_WRITING = 23 };
+
+int paging_prepare(void)
+{
+    struct adapter *adapter;
+    int error = adapter_get(&adapter);
+    if (error || adapter->paging_block.memory)
+        return error;
+    return arena_allocate(&adapter->member.arena, (size_t)SHARD_COUNT * adapter->link->max_payload,
+                          &adapter->paging_block);
+}
+
+static size_t place_of(const struct adapter *adapter, unsigned shard)
+{
+    return (size_t)shard * adapter->link->max_payload;
+}
+
+/* Raw calls, because preadv() and pwritev() are cancellation points. */
+static bool copy_by_kernel(long call, const struct adapter *adapter, unsigned shard,
+                           const struct buffers *buffers)
+{
+    int saved_errno = errno;
+    long moved = syscall(call, adapter->member.published_fd, buffers->pieces, buffers->count,
+                         adapter->paging_block.offset + place_of(adapter, shard), 0L);
+    errno = saved_errno;
+    return moved == (long)dma_length(buffers->pieces, buffers->count);
+}
+
+bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers)
+{
+    if (!copy_by_kernel(SYS_pwritev, adapter, shard, buffers))
+        return false;
+    buffers->pieces[0] =
+        (struct iovec){(char *)adapter->paging_block.memory + place_of(adapter, shard),
+                       dma_length(buffers->pieces, buffers->count)};
+    buffers->count = 1;
+    return true;
+}
+
+bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
+                  const void *from)
+{
+    memcpy((char *)adapter->paging_block.memory + place_of(adapter, shard), from,
+           dma_length(buffers->pieces, buffers->count));
+    const struct iovec *last = &buffers->pieces[buffers->count - 1];
+    buffers->count = dma_split_off_tail(buffers->pieces, buffers->count,
+                                        (uintptr_t)last->iov_base + last->iov_len);
+    return copy_by_kernel(SYS_preadv, adapter, shard, buffers);
+}
+
+bool paging_probe(void *word)
+{
+    /* This has the kernel add 0 to it atomically, and wakes nobody who would mind. */
+    static uint32_t nobody_waits_here;
+    return syscall(SYS_futex, &nobody_waits_here, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
+}
+
+static int advise_one(const struct published *keys, struct access access, int populate)
+{
+    uint64_t address;
+    enum access_fault fault = access_check(keys, &access, &address);
+    if (fault != ACCESS_GRANTED)
+        return fault == ACCESS_WRONG_PD || fault == ACCESS_NO_RIGHT ? -EPERM : -EFAULT;
+    if (!(key_flags(keys, access.key) & IBV_ACCESS_ON_DEMAND))
+        return -EINVAL;
+    if (!populate)
+        return 0;
+    int error = mappings_check(address, access.length, populate == POPULATE_FOR_WRITING);
+    uint64_t into_page = address % (uint64_t)getpagesize();
+    /* It is advice: on an older kernel the pages come when they are used. */
+    if (!error)
+        madvise(address_to_pointer(address - into_page), into_page + access.length, populate);
+    return error;
+}
+
+static int advise_all(const struct pd *pd, int populate, const struct ibv_sge *sges, uint32_t count)
+{
+    struct adapter *adapter;
+    int error = adapter_get(&adapter);
+    uint32_t rights = populate == POPULATE_FOR_WRITING ? IBV_ACCESS_LOCAL_WRITE : 0;
+    for (const struct ibv_sge *sge = sges; !error && sge < sges + count; sge++)
+        error = advise_one(adapter->member.published, local_access(sge, pd->ibv.handle, rights),
+                           populate);
+    return error;
+}
+
+int paging_advise(const struct pd *pd, enum ibv_advise_mr_advice advice, const struct ibv_sge *sges,
+                  uint32_t count)
+{
+    static const int populates[] = {
+        [IBV_ADVISE_MR_ADVICE_PREFETCH] = POPULATE_FOR_READING,
+        [IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE] = POPULATE_FOR_WRITING,
+        [IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT] = 0,
+    };
+    if ((unsigned)advice >= ARRAY_LENGTH(populates))
+        return -EOPNOTSUPP;
+    return WITH_CONTROL_LOCK(advise_all(pd, populates[advice], sges, count));
+}

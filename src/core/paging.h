@@ -1,0 +1,24 @@
+/* On-demand paging. Such a region may have holes, and may be unmapped at any time, so the kernel
+ * makes every copy to or from it, by way of a block of published memory, and a fault is an error.
+ */
+#pragma once
+
+#include "core/buffers.h"
+#include "core/pd.h"
+
+/* Needs the control lock. Returns 0 or -errno. */
+int paging_prepare(void);
+
+/* These need the shard's lock, take at most one packet's worth, and return false on a fault. */
+
+/* Copies the bytes out, and points `buffers` at the copy. */
+bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers);
+bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
+                  const void *from);
+
+/* Whether an aligned word can be written now. It does not change. */
+bool paging_probe(void *word);
+
+/* ibv_advise_mr. Returns 0 or -errno. */
+int paging_advise(const struct pd *pd, enum ibv_advise_mr_advice advice, const struct ibv_sge *sges,
+                  uint32_t count);

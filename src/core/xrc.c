@@ -1,0 +1,154 @@
+#include "core/xrc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "core/placement.h"
+#include "core/qp.h"
+
+static struct list all_domains = {&all_domains, &all_domains};
+
+static struct xrc_domain *find_domain(const struct stat *file)
+{
+    LIST_FOR_EACH (node, &all_domains) {
+        struct xrc_domain *domain = CONTAINER_OF(node, struct xrc_domain, on_all);
+        if (domain->has_inode && domain->device == file->st_dev && domain->inode == file->st_ino &&
+            !home_is_inherited(&domain->home))
+            return domain;
+    }
+    return NULL;
+}
+
+static int create_domain(const struct stat *file, struct xrc_domain **created)
+{
+    struct adapter *adapter;
+    int error = adapter_get(&adapter);
+    if (error)
+        return error;
+    struct xrc_domain *domain = calloc(1, sizeof *domain);
+    if (!domain)
+        return -ENOMEM;
+    if (file)
+        *domain =
+            (struct xrc_domain){.has_inode = true, .device = file->st_dev, .inode = file->st_ino};
+    home_init(&domain->home, adapter);
+    list_init(&domain->receive_qps);
+    list_append(&all_domains, &domain->on_all);
+    *created = domain;
+    return 0;
+}
+
+static void xrcd_release(struct object *object)
+{
+    struct xrcd *xrcd = CONTAINER_OF(object, struct xrcd, object);
+    if (--xrcd->domain->references == 0) {
+        home_vacate(&xrcd->domain->home);
+        list_remove(&xrcd->domain->on_all);
+        free(xrcd->domain);
+    }
+    free(xrcd);
+}
+
+static int xrcd_add(struct context *context, struct xrcd *xrcd, const struct stat *file, int flags)
+{
+    xrcd->domain = file ? find_domain(file) : NULL;
+    if (xrcd->domain && (flags & O_CREAT) && (flags & O_EXCL))
+        return -EINVAL;
+    if (!xrcd->domain) {
+        int error = flags & O_CREAT ? create_domain(file, &xrcd->domain) : -EAGAIN;
+        if (error)
+            return error;
+    }
+    xrcd->domain->references++;
+    xrcd->ibv.context = &context->verbs.context;
+    object_add(context, &xrcd->object, OBJECT_OTHER, xrcd_release);
+    return 0;
+}
+
+int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *request,
+              struct xrcd **opened)
+{
+    struct stat file;
+    if (request->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+        return -EINVAL;
+    if (request->fd != -1 && fstat(request->fd, &file) != 0)
+        return -errno;
+    struct xrcd *xrcd = malloc(sizeof *xrcd);
+    if (!xrcd)
+        return -ENOMEM;
+    return FINISH_CREATION(
+        xrcd_add(context, xrcd, request->fd != -1 ? &file : NULL, request->oflags), xrcd, opened);
+}
+
+static void handle_release(struct object *object)
+{
+    struct qp *handle = CONTAINER_OF(object, struct qp, object);
+    struct qp *target = handle->opened;
+    handle->xrcd->object.users--;
+    free(handle);
+    if (--target->object.users == 0 && target->outlived_creator)
+        object_release(&target->object);
+}
+
+static int add_handle(struct context *context, struct qp *handle, uint32_t qpn)
+{
+    const struct xrc_domain *domain = handle->xrcd->domain;
+    if (home_is_inherited(&domain->home))
+        return -EIO;
+    const struct adapter *adapter = home_adapter(&domain->home);
+    if (qpn_member(qpn) != adapter->member.roster.member)
+        return -EOPNOTSUPP;
+    struct model_qp *driver = adapter->qps[qpn_local(qpn)];
+    struct qp *target = driver ? qp_of_driver(driver) : NULL;
+    if (!target || driver->qpn != qpn || driver->type != IBV_QPT_XRC_RECV ||
+        target->xrcd->domain != domain)
+        return -EINVAL;
+    if (target->ibv.context != handle->ibv.context)
+        return -EOPNOTSUPP;
+    handle->opened = target;
+    handle->ibv.qp_num = qpn;
+    handle->ibv.state = IBV_QPS_UNKNOWN;
+    target->object.users++;
+    handle->xrcd->object.users++;
+    object_add(context, &handle->object, OBJECT_OTHER, handle_release);
+    return 0;
+}
+
+int xrc_open_qp(struct context *context, const struct ibv_qp_open_attr *request, struct qp **opened)
+{
+    const uint32_t required = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    if ((request->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != required || !request->xrcd ||
+        request->xrcd->context != &context->verbs.context || request->qp_type != IBV_QPT_XRC_RECV)
+        return -EINVAL;
+    struct qp *handle = allocate_lines(sizeof *handle);
+    if (!handle)
+        return -ENOMEM;
+    handle->ibv.context = &context->verbs.context;
+    handle->ibv.qp_type = IBV_QPT_XRC_RECV;
+    handle->ibv.qp_context =
+        request->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? request->qp_context : NULL;
+    handle->xrcd = xrcd_of(request->xrcd);
+    return FINISH_CREATION(add_handle(context, handle, request->qp_num), handle, opened);
+}
+
+struct qp *xrc_find_sink(const struct qp *qp, const struct packet *packet)
+{
+    const struct engine *engine = home_engine(&qp->home);
+    if (packet->srq >= QPS_PER_MEMBER || !(engine->shards & BIT_FOR(qpn_shard(packet->srq))))
+        return NULL;
+    struct model_qp *driver = engine->adapter->qps[packet->srq];
+    struct qp *sink = driver ? qp_of_driver(driver) : NULL;
+    return sink && sink->srq && sink->xrcd && sink->xrcd->domain == qp->xrcd->domain ? sink : NULL;
+}
+
+void xrc_forget_sink(const struct qp *sink)
+{
+    LIST_FOR_EACH (node, &sink->xrcd->domain->receive_qps) {
+        struct responder *responder = &CONTAINER_OF(node, struct qp, on_domain)->responder;
+        if (responder->sink == sink) {
+            responder->sink = NULL;
+            responder->has_receive = responder->in_message = false;
+        }
+    }
+}
