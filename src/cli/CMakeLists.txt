@@ -1,4 +1,5 @@
 add_executable(anyverbs
+  comparison.c
   doctor.c
   environment.c
   libraries.c

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "cli/comparison.h"
 #include "cli/doctor.h"
 #include "cli/environment.h"
 #include "cli/exit_status.h"
@@ -37,6 +38,12 @@ static int examine_machine(const struct options *options)
     return doctor_examine(&options->settings) ? EXIT_SUCCESS : EXIT_OWN_FAILURE;
 }
 
+static int compare_models(UNUSED const struct options *options)
+{
+    comparison_print();
+    return EXIT_SUCCESS;
+}
+
 static const struct subcommand {
     const char *name;
     const char *operands; /* NULL if it takes none */
@@ -47,6 +54,7 @@ static const struct subcommand {
      run_program},
     {"env", NULL, "Print the same settings as shell exports: eval \"$(anyverbs env)\"",
      print_environment},
+    {"models", NULL, "Compare the adapters that --model can name.", compare_models},
     {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
      examine_machine},
 };

@@ -1,0 +1,220 @@
+#include "cli/comparison.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "model/model.h"
+
+enum { LABEL_WIDTH = 20, CELL_WIDTH = 10, PAGE_BYTES = 4096, MOST_INLINE_TRIED = 4096 };
+
+static void print_text(const char *text)
+{
+    printf("%*s", CELL_WIDTH, text);
+}
+
+static void print_number(uint32_t number)
+{
+    printf("%*u", CELL_WIDTH, number);
+}
+
+static void print_whether(bool yes)
+{
+    print_text(yes ? "yes" : "-");
+}
+
+/* Some facts show only in a CQ, which needs no more of a device than memory. */
+
+static int allocate_block(UNUSED struct model_cq *cq, size_t bytes, struct block *block)
+{
+    bytes = round_up((uint32_t)bytes, PAGE_BYTES);
+    block->memory = aligned_alloc(PAGE_BYTES, bytes);
+    if (!block->memory)
+        return -ENOMEM;
+    memset(block->memory, 0, bytes);
+    return 0;
+}
+
+static void free_block(UNUSED struct model_cq *cq, struct block *block)
+{
+    free(block->memory);
+    block->memory = NULL;
+}
+
+static void print_from_cq(const struct model *model,
+                          void (*print)(const struct model *model, struct model_cq *cq))
+{
+    static const struct model_host host = {.allocate = allocate_block, .free = free_block};
+    struct model_cq *cq = allocate_lines(model->cq_bytes);
+    if (cq)
+        cq->host = &host;
+    if (cq && model->cq_create(cq, model->cq_grant(1)) == 0) {
+        print(model, cq);
+        model->cq_destroy(cq);
+    } else {
+        print_text("?");
+    }
+    free(cq);
+}
+
+static void print_entry_bytes(const struct model *model, struct model_cq *cq)
+{
+    print_number(model->cq_view(cq).entry_bytes);
+}
+
+static void print_whether_resizable(const struct model *model, struct model_cq *cq)
+{
+    print_whether(model->cq_resize && model->cq_resize(cq, (int)cq->entries) == 0);
+}
+
+/* The cells of each kind of row. `n` is the row's parameter. */
+
+static void name(const struct model *model, UNUSED uint32_t n)
+{
+    print_text(model->name);
+}
+
+static void transport(const struct model *model, UNUSED uint32_t n)
+{
+    print_text(model->profile.transport == IBV_TRANSPORT_IWARP ? "iWARP" : "IB");
+}
+
+static void link_layer(const struct model *model, uint32_t n)
+{
+    enum link_layers has = model->profile.link_layers;
+    print_whether(has == n || has == ETHERNET_OR_INFINIBAND);
+}
+
+#define ATTRIBUTE(member) offsetof(struct ibv_device_attr, member)
+
+static uint32_t attribute(const struct model *model, uint32_t offset)
+{
+    return *(const uint32_t *)((const char *)&model->profile.device + offset);
+}
+
+static void id(const struct model *model, uint32_t n)
+{
+    char text[CELL_WIDTH + 1];
+    (void)snprintf(text, sizeof text, "0x%04x", attribute(model, n));
+    print_text(text);
+}
+
+static void limit(const struct model *model, uint32_t n)
+{
+    print_number(attribute(model, n));
+}
+
+static void has_any(const struct model *model, uint32_t n)
+{
+    print_whether(attribute(model, n) > 0);
+}
+
+static void qp_type(const struct model *model, uint32_t n)
+{
+    print_whether(model->profile.qp_types & BIT_FOR(n));
+}
+
+static void opcode(const struct model *model, uint32_t n)
+{
+    print_whether(model->profile.opcodes & BIT_FOR(n));
+}
+
+/* What an RC QP gets; all zero if the request is refused. */
+static struct ibv_qp_cap granted(const struct model *model, struct ibv_qp_cap cap)
+{
+    struct ibv_qp_init_attr request = {.cap = cap, .qp_type = IBV_QPT_RC};
+    return model->qp_grant(&request) ? (struct ibv_qp_cap){0} : request.cap;
+}
+
+static void send_depth(const struct model *model, uint32_t n)
+{
+    print_number(granted(model, (struct ibv_qp_cap){.max_send_wr = n}).max_send_wr);
+}
+
+static void most_inline(const struct model *model, UNUSED uint32_t n)
+{
+    uint32_t most = 0;
+    for (struct ibv_qp_cap cap = {0}; cap.max_inline_data <= MOST_INLINE_TRIED;
+         cap.max_inline_data++)
+        most = max_u32(most, granted(model, cap).max_inline_data);
+    print_number(most);
+}
+
+static void cq_size(const struct model *model, uint32_t n)
+{
+    print_number(model->cq_grant(n));
+}
+
+static void entry_bytes(const struct model *model, UNUSED uint32_t n)
+{
+    print_from_cq(model, print_entry_bytes);
+}
+
+static void resize(const struct model *model, UNUSED uint32_t n)
+{
+    print_from_cq(model, print_whether_resizable);
+}
+
+static void moderation(const struct model *model, UNUSED uint32_t n)
+{
+    print_whether(model->cq_moderate);
+}
+
+/* A row with no cells is a blank line. */
+static const struct row {
+    const char *label;
+    void (*print_cell)(const struct model *model, uint32_t n);
+    uint32_t n;
+} rows[] = {
+    {0},
+    {"", name, 0},
+    {"Transport", transport, 0},
+    {"Ethernet", link_layer, ETHERNET_ONLY},
+    {"InfiniBand", link_layer, INFINIBAND_ONLY},
+    {"vendor_id", id, ATTRIBUTE(vendor_id)},
+    {"vendor_part_id", id, ATTRIBUTE(vendor_part_id)},
+    {0},
+    {"RC", qp_type, IBV_QPT_RC},
+    {"UC", qp_type, IBV_QPT_UC},
+    {"UD", qp_type, IBV_QPT_UD},
+    {"SRQ", has_any, ATTRIBUTE(max_srq)},
+    {"SEND with immediate", opcode, IBV_WR_SEND_WITH_IMM},
+    {"WRITE with immediate", opcode, IBV_WR_RDMA_WRITE_WITH_IMM},
+    {"Atomics", opcode, IBV_WR_ATOMIC_FETCH_AND_ADD},
+    {"SEND with invalidate", opcode, IBV_WR_SEND_WITH_INV},
+    {"Window binding", opcode, IBV_WR_BIND_MW},
+    {"max_qp_wr", limit, ATTRIBUTE(max_qp_wr)},
+    {"max_sge", limit, ATTRIBUTE(max_sge)},
+    {"max_qp_rd_atom", limit, ATTRIBUTE(max_qp_rd_atom)},
+    {"Most inline bytes", most_inline, 0},
+    {"Send depth for 100", send_depth, 100},
+    {0},
+    {"max_cqe", limit, ATTRIBUTE(max_cqe)},
+    {"CQ size for 1", cq_size, 1},
+    {"CQ size for 16", cq_size, 16},
+    {"CQ size for 1000", cq_size, 1000},
+    {"CQ entry bytes", entry_bytes, 0},
+    {"CQ resize", resize, 0},
+    {"CQ moderation", moderation, 0},
+};
+
+static void print_description(const char *model, const char *adapter, const char *on_overrun)
+{
+    printf("%-*s%-30s%s\n", CELL_WIDTH, model, adapter, on_overrun);
+}
+
+void comparison_print(void)
+{
+    print_description("Model", "Adapter", "When a CQ overflows");
+    for (const struct model *const *model = all_models; *model; model++)
+        print_description((*model)->name, (*model)->adapter, (*model)->on_overrun);
+
+    for (const struct row *row = rows; row < rows + ARRAY_LENGTH(rows); row++) {
+        if (row->print_cell) {
+            printf("%-*s", LABEL_WIDTH, row->label);
+            for (const struct model *const *model = all_models; *model; model++)
+                row->print_cell(*model, row->n);
+        }
+        putchar('\n');
+    }
+}

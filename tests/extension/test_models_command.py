@@ -1,0 +1,83 @@
+"""`anyverbs models`, and choosing a model."""
+import re
+
+from launcher import ANYVERBS, LauncherCase
+
+MODELS = ["native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"]
+
+
+class ModelsCommandTest(LauncherCase):
+    def table(self):
+        """The cells of each row, by its label."""
+        lines = self.output(ANYVERBS, "models").split("\n\n", 1)[1].splitlines()
+        return {line[:20].strip(): line[20:].split() for line in lines if line}
+
+    def test_fits_a_narrow_terminal(self):
+        for line in self.output(ANYVERBS, "models").splitlines():
+            self.assertLessEqual(len(line), 80, line)
+
+    def test_describes_each_model_and_gives_it_a_column(self):
+        descriptions = self.output(ANYVERBS, "models").split("\n\n")[0].splitlines()[1:]
+        self.assertEqual([line.split()[0] for line in descriptions], MODELS)
+        table = self.table()
+        self.assertEqual(table[""], MODELS)
+        self.assertEqual({len(cells) for cells in table.values()}, {len(MODELS)})
+
+    def test_shows_what_the_real_adapters_do(self):
+        table = self.table()
+        for label, cells in {
+            "Transport": "IB iWARP IB IB IB",
+            "Ethernet": "yes yes - yes -",
+            "InfiniBand": "yes - yes - yes",
+            "UC": "yes - yes - yes",
+            "SRQ": "yes - yes yes yes",
+            "Atomics": "yes - - yes yes",
+            "Most inline bytes": "1024 280 0 0 0",
+            "Send depth for 100": "223 111 100 128 100",
+            "CQ size for 16": "31 31 44 16 16",
+            "CQ size for 1000": "1023 1007 1004 1024 1000",
+            "CQ entry bytes": "32 32 64 64 48",
+            "CQ resize": "yes - - - yes",
+            "CQ moderation": "yes - - - -",
+        }.items():
+            self.assertEqual(table[label][1:], cells.split(), label)
+
+    def test_agrees_with_what_each_device_reports(self):
+        table = self.table()
+        for column, model in enumerate(MODELS):
+            report = self.under_anyverbs("ibv_devinfo", "-v", options=["--model", model])
+            for label in ("vendor_id", "vendor_part_id", "max_qp_wr", "max_sge", "max_qp_rd_atom",
+                          "max_cqe"):
+                reported = re.search(rf"\t{label}:\s+(\w+)", report)[1]
+                self.assertEqual(int(table[label][column], 0), int(reported, 0), (model, label))
+
+
+class ChoosingAModelTest(LauncherCase):
+    def test_an_unknown_name_lists_the_known_ones(self):
+        self.assert_refused(self.execute(ANYVERBS, "run", "--model", "mlx5", "echo", "ran"),
+                            "'mlx5'", *MODELS)
+        self.assert_refused(self.execute(ANYVERBS, "env", ANYVERBS_MODEL="mlx"), "'mlx'", *MODELS)
+
+    def test_a_bad_variable_does_not_hide_the_names(self):
+        result = self.execute(ANYVERBS, "models", ANYVERBS_MODEL="mlx5")
+        self.assert_refused(result, *MODELS)
+
+    def test_letter_case_and_blanks_are_ignored(self):
+        for typed in "MLX4", "Mlx4", " mlx4 ":
+            with self.subTest(typed):
+                self.assertIn("0x02c9",
+                              self.under_anyverbs("ibv_devinfo", options=["--model", typed]))
+                self.assertIn("0x02c9", self.under_anyverbs("env", f"ANYVERBS_MODEL={typed}",
+                                                            "ibv_devinfo"))
+
+    def test_a_link_layer_that_the_model_lacks_is_refused(self):
+        for model, lacks, has in (("cxgb4", "infiniband", "ethernet"),
+                                  ("pvrdma", "infiniband", "ethernet"),
+                                  ("ehca", "ethernet", "infiniband"),
+                                  ("rdmavt", "ethernet", "infiniband")):
+            with self.subTest(model):
+                self.assert_refused(self.execute(ANYVERBS, "run", "--model", model, "--link-layer",
+                                                 lacks, "echo", "ran"), model, has)
+                report = self.under_anyverbs("ibv_devinfo",
+                                             options=["--model", model, "--link-layer", has])
+                self.assertRegex(report, rf"(?i)link_layer:\s+{has}")
