@@ -111,7 +111,12 @@ static int ehca_qp_vet_move(UNUSED struct model_qp *qp, UNUSED enum ibv_qp_state
 static void ehca_qp_recover(struct model_qp *base)
 {
     struct ehca_qp *qp = ehca_qp_of(base);
+    struct work_queue *queue = base->send_queue;
     list_remove(&qp->sends.on_cq);
+    /* Each purged WQE gets an entry, signaled or not. */
+    for (uint32_t at = queue->posted; at != queue->retired && at != queue->finished; at--)
+        ehca_note_at(queue, at - 1)->wants_entry = true;
+    qp->first_purged = (uint16_t)qp->failed_send;
     qp->skip_first_purged = ehca_command_purge(qp);
 }
 

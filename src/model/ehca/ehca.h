@@ -109,6 +109,7 @@ struct ehca_qp {
     bool flush_is_planned;
     uint32_t entries_before_flush;
     bool skip_first_purged;
+    uint16_t first_purged; /* its WQE count: entries of an earlier purge may still come first */
 
     /* For the hidden READ. */
     bool has_read;

@@ -42,6 +42,9 @@ static uint32_t count_entries_due(struct work_queue *queue)
 void ehca_qp_flush(struct model_qp *base)
 {
     struct ehca_qp *qp = ehca_qp_of(base);
+    /* The send that failed has an entry, signaled or not. */
+    if (base->state == IBV_QPS_SQE)
+        ehca_note_at(base->send_queue, qp->failed_send)->wants_entry = true;
     if (base->state != IBV_QPS_ERR || qp->wrote_fatal_entry || qp->flush_is_planned)
         return;
     qp->flush_is_planned = true;
@@ -240,7 +243,8 @@ static int poll_ring(struct model_cq *base, struct ibv_wc *wc)
     uint32_t status = be32toh(entry->status);
     if (UNLIKELY(!qp || __builtin_popcount(entry->operation) != 1))
         return POLL_AGAIN;
-    if (UNLIKELY(status & EHCA_PURGED) && qp->skip_first_purged) {
+    if (UNLIKELY(status & EHCA_PURGED) && qp->skip_first_purged &&
+        be16toh(entry->wqe_count) == qp->first_purged) {
         /* The WQE that failed has been reported by its own entry. */
         qp->skip_first_purged = false;
         return POLL_AGAIN;
