@@ -58,9 +58,10 @@ void worker_close(struct worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);
     worker->closed = true;
+    bool started = worker->started; /* a callback may be in worker_start() */
     pthread_cond_signal(&worker->has_work);
     pthread_mutex_unlock(&worker->mutex);
-    if (worker->started)
+    if (started)
         pthread_join(worker->thread, NULL);
 }
 
