@@ -59,7 +59,7 @@ TEST(arming_reports_waiting_entries_where_the_driver_does)
     assert_int_equal(arm(cq, false), 0);
     produce(end, 0, 1);
     expect_notice(end, cq);
-    assert_int_equal(arm(cq, true), !model_is(cq, "mlx4") && !model_is(cq, "cxgb4"));
+    assert_int_equal(arm(cq, true), !adapter()->never_reports_missed);
     consume(end, 0, 1);
     assert_int_equal(arm(cq, true), 0);
     produce(end, 1, 1);

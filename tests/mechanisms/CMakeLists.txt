@@ -3,3 +3,33 @@
 
 add_library(ring_support STATIC rings.c)
 target_link_libraries(ring_support PUBLIC test_support extension)
+
+function(add_mechanism_program name)
+  add_executable(mechanisms_${name} ${ARGN})
+  target_link_libraries(mechanisms_${name} PRIVATE ring_support)
+endfunction()
+
+function(add_mechanism_run name program)
+  add_fabric_test(NAME mechanisms.${name} OPTIONS ${ARGN}
+    COMMAND $<TARGET_FILE:mechanisms_${program}>)
+endfunction()
+
+add_mechanism_program(cxgb4 cxgb4_entries.c cxgb4_order.c)
+add_mechanism_program(ehca ehca_entries.c ehca_flush.c ehca_posting.c)
+add_mechanism_program(mlx4 mlx4_entries.c mlx4_ring.c)
+add_mechanism_program(pvrdma pvrdma.c)
+add_mechanism_program(rdmavt rdmavt.c)
+add_mechanism_program(random_work random_work.c)
+
+foreach(model cxgb4 ehca mlx4 pvrdma rdmavt)
+  add_mechanism_run(${model} ${model} --model ${model})
+endforeach()
+add_mechanism_run(mlx4.infiniband mlx4 --model mlx4 --link-layer infiniband)
+foreach(model native cxgb4 ehca mlx4 pvrdma rdmavt)
+  add_mechanism_run(random_work.${model} random_work --model ${model})
+endforeach()
+
+add_mechanism_program(mlx4_halves mlx4_halves.c)
+target_link_libraries(mechanisms_mlx4_halves PRIVATE adapter)
+add_test(NAME mechanisms.mlx4_halves COMMAND mechanisms_mlx4_halves)
+set_tests_properties(mechanisms.mlx4_halves PROPERTIES TIMEOUT 60)

@@ -7,11 +7,6 @@ struct anyverbs_cq_view view_of(struct ibv_cq *cq)
     return view;
 }
 
-bool model_is(struct ibv_cq *cq, const char *name)
-{
-    return strcmp(view_of(cq).model, name) == 0;
-}
-
 void *slot_at(struct ibv_cq *cq, uint32_t index)
 {
     struct anyverbs_cq_view view = view_of(cq);

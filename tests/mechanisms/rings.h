@@ -10,7 +10,6 @@
 enum { UNTOUCHED = 0x5a, UNTOUCHED_16 = 0x5a5a, UNTOUCHED_32 = 0x5a5a5a5a };
 
 struct anyverbs_cq_view view_of(struct ibv_cq *cq);
-bool model_is(struct ibv_cq *cq, const char *name);
 /* `index` is taken modulo the number of slots. */
 void *slot_at(struct ibv_cq *cq, uint32_t index);
 void *control_of(struct ibv_cq *cq);
