@@ -47,7 +47,7 @@ static uint32_t status_word(const struct completion *completion)
 static uint8_t operation_of(uint8_t opcode)
 {
     const uint8_t *found = memchr(ehca_operations, opcode, sizeof ehca_operations);
-    return found ? (uint8_t)(1U << (found - ehca_operations)) : 0;
+    return (uint8_t)(found ? 1U << (found - ehca_operations) : 0);
 }
 
 static uint8_t flags_of(const struct completion *completion)
