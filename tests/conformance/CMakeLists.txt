@@ -38,11 +38,14 @@ foreach(topic IN LISTS run_each_way_of_copying)
   endforeach()
 endforeach()
 
-# How bytes are copied is the link's business, so one way does for the other models.
+# How bytes are copied is the link's business, so one way does for the other models, and one
+# message of the largest size.
+set(cases_of_largest_message */RC_SEND)
 foreach(model IN LISTS OTHER_MODELS)
   foreach(topic IN LISTS run_once run_each_way_of_copying)
     if(NOT topic MATCHES "^native_")
-      add_conformance_run(${topic} ${topic}.${model} OPTIONS --model ${model})
+      add_conformance_run(${topic} ${topic}.${model}
+        OPTIONS --model ${model} ARGUMENTS ${cases_of_${topic}})
     endif()
   endforeach()
   foreach(topic IN LISTS run_on_each_link_layer)
