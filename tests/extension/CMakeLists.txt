@@ -13,6 +13,9 @@ add_library(extension_users OBJECT foreign_cq.c ${PROJECT_SOURCE_DIR}/examples/c
 target_link_libraries(extension_users PRIVATE extension)
 
 add_python_tests(extension test_installed_api.py test_models_command.py)
+if(ANYVERBS_SANITIZE)
+  set(sanitizer_flag -fsanitize=${ANYVERBS_SANITIZE})
+endif()
 set_property(TEST extension.InstalledApi APPEND PROPERTY ENVIRONMENT
   TEST_COMPILER=${CMAKE_C_COMPILER}
-  TEST_SANITIZER_FLAG=$<$<BOOL:${ANYVERBS_SANITIZE}>:-fsanitize=${ANYVERBS_SANITIZE}>)
+  TEST_SANITIZER_FLAG=${sanitizer_flag})
