@@ -8,14 +8,15 @@
 
 #include "base/util.h"
 
-#define STUB(type, name, result)                                                                   \
+#define STUB_WITH_ERRNO(type, name, result, error)                                                 \
     EXPORT type name(void);                                                                        \
     type name(void)                                                                                \
     {                                                                                              \
-        errno = EOPNOTSUPP;                                                                        \
+        errno = error;                                                                             \
         return result;                                                                             \
     }
 
+#define STUB(type, name, result) STUB_WITH_ERRNO(type, name, result, EOPNOTSUPP)
 #define STUB_RETURNS_ERRNO(name) STUB(int, name, EOPNOTSUPP)
 #define STUB_RETURNS_NULL(name) STUB(void *, name, NULL)
 /* A long fills the whole register, so it serves callers that expect an int or an ssize_t. */

@@ -7,6 +7,7 @@ target_sources(adapter PRIVATE
   member.c
   message.c
   peer.c
+  port_space.c
   roster.c
   wake.c
 )

@@ -80,12 +80,8 @@ static void unsupported_calls_refuse_in_their_own_conventions(UNUSED void **stat
     ASSERT_FAILS(ibv_rereg_mr(&mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0),
                  IBV_REREG_MR_ERR_INPUT, EOPNOTSUPP);
 
-    int count = 1;
-    ASSERT_FAILS(rdma_get_devices(&count), NULL, EOPNOTSUPP);
-    assert_int_equal(count, 0);
-    ASSERT_FAILS(rdma_create_event_channel(), NULL, EOPNOTSUPP);
     ASSERT_FAILS(rsocket(AF_INET, SOCK_STREAM, 0), -1, EOPNOTSUPP);
-    ASSERT_FAILS(rsend(0, "", 0, 0), (ssize_t)-1, EOPNOTSUPP);
+    ASSERT_FAILS(rsend(0, "", 0, 0), (ssize_t)-1, EBADF);
 }
 
 static void rpoll_and_rselect_watch_ordinary_descriptors(UNUSED void **state)

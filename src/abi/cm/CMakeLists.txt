@@ -1,7 +1,17 @@
 add_preloaded_library(rdmacm librdmacm.so.1
+  addrinfo.c
+  connect.c
+  devices.c
+  endpoint.c
+  events.c
+  id.c
+  multicast.c
+  qp.c
   rsocket.c
+  rsocket_refusals.c
   strings.c
-  unsupported.c
 )
+target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
+set_target_properties(rdmacm PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 use_version_script(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm.map)
 add_alias_library(rdmacm librdmacm.so)

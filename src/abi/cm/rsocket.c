@@ -1,8 +1,16 @@
 /* The rsocket calls that also accept ordinary descriptors. No rsocket can be made, so they meet no
  * other kind. */
 #include <rdma/rsocket.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
-#include "base/util.h"
+#include "abi/verbs/conventions.h"
+
+// NOLINTBEGIN(readability-redundant-declaration): the headers of rdma-core 44 lack them
+int repoll_create(int flags);
+int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event);
+int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout);
+// NOLINTEND(readability-redundant-declaration)
 
 EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
@@ -13,4 +21,26 @@ EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfd
                    struct timeval *timeout)
 {
     return select(nfds, readfds, writefds, exceptfds, timeout);
+}
+
+EXPORT int repoll_create(int flags)
+{
+    return epoll_create1(flags & EPOLL_CLOEXEC);
+}
+
+EXPORT int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
+{
+    return epoll_ctl(epfd, op, fd, event);
+}
+
+EXPORT int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
+{
+    return epoll_wait(epfd, events, maxevents, timeout);
+}
+
+/* Only what repoll_create() made is ours to close. */
+EXPORT int rclose(int socket)
+{
+    struct epoll_event event;
+    return epoll_wait(socket, &event, 1, 0) < 0 ? as_minus_one(-EBADF) : close(socket);
 }

@@ -1,0 +1,130 @@
+/* Names to addresses, by getaddrinfo(). */
+#include <netdb.h>
+
+#include "abi/cm/library.h"
+
+static bool copy_address(struct sockaddr **to, socklen_t *to_length, const struct sockaddr *from,
+                         socklen_t length)
+{
+    if (*to || !from || length == 0)
+        return true;
+    *to = malloc(length);
+    if (!*to)
+        return false;
+    memcpy(*to, from, length);
+    *to_length = length;
+    return true;
+}
+
+/* Whichever of the QP type and the port space is left open follows from the other. */
+static int choose_service(struct rdma_addrinfo *info)
+{
+    bool datagram_space =
+        info->ai_port_space == RDMA_PS_UDP || info->ai_port_space == RDMA_PS_IPOIB;
+    if (!info->ai_qp_type)
+        info->ai_qp_type = datagram_space ? IBV_QPT_UD : IBV_QPT_RC;
+    bool datagram = info->ai_qp_type == IBV_QPT_UD;
+    if (!info->ai_port_space)
+        info->ai_port_space = datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
+    else if (info->ai_port_space != RDMA_PS_IB && datagram != datagram_space)
+        return EAI_SOCKTYPE;
+    return 0;
+}
+
+static int look_up(const char *node, const char *service, struct rdma_addrinfo *info)
+{
+    bool passive = info->ai_flags & RAI_PASSIVE;
+    int error = choose_service(info);
+    struct addrinfo *found,
+        hints = {
+            .ai_flags = (passive ? AI_PASSIVE : 0) |
+                        (info->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
+            .ai_family = info->ai_family,
+            .ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+        };
+    if (!error)
+        error = getaddrinfo(node, service, &hints, &found);
+    if (error)
+        return error;
+    info->ai_family = found->ai_family;
+    bool copied = copy_address(passive ? &info->ai_src_addr : &info->ai_dst_addr,
+                               passive ? &info->ai_src_len : &info->ai_dst_len, found->ai_addr,
+                               found->ai_addrlen);
+    freeaddrinfo(found);
+    return copied ? 0 : EAI_MEMORY;
+}
+
+EXPORT int rdma_getaddrinfo(const char *node, const char *service,
+                            const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
+{
+    static const struct rdma_addrinfo no_hints;
+    if (!res || (!node && !service && !hints))
+        return as_minus_one(-EINVAL);
+    if (!hints)
+        hints = &no_hints;
+    struct rdma_addrinfo *info = malloc(sizeof *info);
+    if (!info)
+        return EAI_MEMORY;
+    *info = (struct rdma_addrinfo){
+        .ai_flags = hints->ai_flags,
+        .ai_family = hints->ai_family,
+        .ai_qp_type = hints->ai_qp_type,
+        .ai_port_space = hints->ai_port_space,
+    };
+    int error = node || service ? look_up(node, service, info) : 0;
+    if (!error && !(copy_address(&info->ai_src_addr, &info->ai_src_len, hints->ai_src_addr,
+                                 hints->ai_src_len) &&
+                    copy_address(&info->ai_dst_addr, &info->ai_dst_len, hints->ai_dst_addr,
+                                 hints->ai_dst_len)))
+        error = EAI_MEMORY;
+    if (error)
+        rdma_freeaddrinfo(info);
+    else
+        *res = info;
+    return error;
+}
+
+EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *res)
+{
+    while (res) {
+        struct rdma_addrinfo *next = res->ai_next;
+        free(res->ai_src_addr);
+        free(res->ai_dst_addr);
+        free(res->ai_src_canonname);
+        free(res->ai_dst_canonname);
+        free(res->ai_route);
+        free(res->ai_connect);
+        free(res);
+        res = next;
+    }
+}
+
+/* The name is looked up before this returns; only the news of it is asynchronous. */
+EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
+                                 const struct rdma_addrinfo *hints)
+{
+    int flags = hints ? hints->ai_flags : 0;
+    if (!is_usable(id) || (!node && !service && !hints))
+        return as_minus_one(-EINVAL);
+    if (flags & RESOLVE_BY_SA)
+        return as_minus_one(flags & RESOLVE_BY_DNS ? -EINVAL : -EOPNOTSUPP);
+    struct cm_handle *handle = handle_of(id);
+    rdma_freeaddrinfo(handle->resolved);
+    handle->resolved = NULL;
+    int error = rdma_getaddrinfo(node, service, hints, &handle->resolved);
+    int type = error ? EVENT_ADDRINFO_ERROR : EVENT_ADDRINFO_RESOLVED;
+    int status = error == EAI_MEMORY ? -ENOMEM : -ENODATA;
+    return START(raise, id, type, error ? status : 0, 0);
+}
+
+EXPORT int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
+{
+    if (!id || !info)
+        return as_minus_one(-EINVAL);
+    struct cm_handle *handle = handle_of(id);
+    if (!handle->resolved)
+        return as_minus_one(-ENOENT);
+    *info = handle->resolved;
+    handle->resolved = NULL;
+    return 0;
+}

@@ -1,0 +1,118 @@
+/* Making and ending connections. */
+#include "abi/cm/library.h"
+
+enum { DEFAULT_RETRY_COUNT = 7 };
+
+/* `usual` is what the application gets by asking for the most. */
+static int choose_limit(uint8_t *limit, uint8_t usual, int most)
+{
+    if (*limit == RDMA_MAX_RESP_RES)
+        *limit = (uint8_t)min_u32(usual, (uint32_t)most);
+    return *limit <= most ? 0 : -EINVAL;
+}
+
+/* Completes the application's parameters, which may be absent. */
+static int settle(struct rdma_cm_id *id, const struct rdma_conn_param *given, bool accepting,
+                  struct rdma_conn_param *parameters)
+{
+    if (!is_usable(id) || !id->verbs || (!given && !id->qp && id->ps == RDMA_PS_TCP))
+        return -EINVAL;
+    *parameters = (struct rdma_conn_param){
+        .responder_resources = RDMA_MAX_RESP_RES,
+        .initiator_depth = RDMA_MAX_INIT_DEPTH,
+        .retry_count = DEFAULT_RETRY_COUNT,
+        .rnr_retry_count = DEFAULT_RETRY_COUNT,
+    };
+    if (given)
+        *parameters = *given;
+    if (id->qp) {
+        parameters->qp_num = id->qp->qp_num;
+        parameters->srq = id->qp->srq != NULL;
+    }
+    if (id->qp_type == IBV_QPT_UD)
+        return 0;
+
+    const struct cm_handle *handle = handle_of(id);
+    const struct ibv_device_attr *limits = device_limits(id);
+    int error =
+        choose_limit(&parameters->responder_resources,
+                     accepting ? handle->peer_initiator_depth : UINT8_MAX, limits->max_qp_rd_atom);
+    return error ? error
+                 : choose_limit(&parameters->initiator_depth,
+                                accepting ? handle->peer_responder_resources : UINT8_MAX,
+                                limits->max_qp_init_rd_atom);
+}
+
+EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    struct rdma_conn_param parameters;
+    int error = settle(id, conn_param, false, &parameters);
+    return error ? as_minus_one(error) : START(connect, id, &parameters);
+}
+
+EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    struct rdma_conn_param parameters;
+    int error = settle(id, conn_param, true, &parameters);
+    if (error)
+        return as_minus_one(error);
+    if (id->qp_type == IBV_QPT_UD)
+        return as_minus_one(CM_CALL(accept, id, &parameters));
+
+    bool waits = is_synchronous(id);
+    error = connect_qp(id, &parameters);
+    if (error)
+        return as_minus_one(error);
+    error = CM_CALL(accept, id, &parameters);
+    if (error)
+        fail_qp(id);
+    return as_minus_one(error || !waits ? error : await_event(id));
+}
+
+EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
+{
+    return as_minus_one(CM_CALL(reject, id, false, private_data, private_data_len));
+}
+
+EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
+                           uint8_t private_data_len)
+{
+    return as_minus_one(CM_CALL(reject, id, true, private_data, private_data_len));
+}
+
+EXPORT int rdma_establish(struct rdma_cm_id *id)
+{
+    return as_minus_one(id && id->qp ? -EINVAL : CM_CALL(establish, id));
+}
+
+EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+    return as_minus_one(event == IBV_EVENT_COMM_EST ? CM_CALL(notify_established, id) : -EINVAL);
+}
+
+EXPORT int rdma_disconnect(struct rdma_cm_id *id)
+{
+    int error = is_usable(id) ? fail_qp(id) : -EINVAL;
+    if (error)
+        return as_minus_one(error);
+    bool waits = is_synchronous(id);
+    if (waits)
+        drop_event(id);
+    int result = CM_CALL(disconnect, id);
+    if (result > 0)
+        result = waits ? await_event(id) : 0;
+    return as_minus_one(result);
+}
+
+EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+    if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+        return as_minus_one(-EINVAL);
+    handle_of(id)->local_ece = *ece;
+    return 0;
+}
+
+EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+    return as_minus_one(!ece || (id && id->qp) ? -EINVAL : CM_CALL(remote_ece, id, ece));
+}

@@ -1,0 +1,88 @@
+/* Synchronous ids that are set up in one call. */
+#include <rdma/rdma_verbs.h>
+
+#include "abi/cm/library.h"
+
+enum { RESOLVE_TIMEOUT_MS = 2000 };
+
+/* These two return 0, or -1 with errno set. */
+static int prepare_server(struct rdma_cm_id *id, struct rdma_addrinfo *info, struct ibv_pd *pd,
+                          const struct ibv_qp_init_attr *attr)
+{
+    if (rdma_bind_addr(id, info->ai_src_addr) != 0)
+        return -1;
+    if (pd)
+        id->pd = pd;
+    if (!attr)
+        return 0;
+    struct ibv_qp_init_attr *kept = handle_of(id)->qp_for_requests = malloc(sizeof *kept);
+    if (!kept)
+        return -1;
+    *kept = *attr;
+    kept->qp_type = id->qp_type;
+    return 0;
+}
+
+static int prepare_client(struct rdma_cm_id *id, struct rdma_addrinfo *info, struct ibv_pd *pd,
+                          struct ibv_qp_init_attr *attr)
+{
+    if (rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, RESOLVE_TIMEOUT_MS) != 0 ||
+        rdma_resolve_route(id, RESOLVE_TIMEOUT_MS) != 0)
+        return -1;
+    if (!attr)
+        return 0;
+    attr->qp_type = id->qp_type;
+    return rdma_create_qp(id, pd, attr);
+}
+
+static int discard(struct rdma_cm_id *id)
+{
+    int error = -errno;
+    rdma_destroy_ep(id);
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd *pd,
+                          struct ibv_qp_init_attr *qp_init_attr)
+{
+    struct rdma_cm_id *made;
+    int error = id && res ? create_id(NULL, res->ai_port_space, res->ai_qp_type, &made) : -EINVAL;
+    if (error)
+        return as_minus_one(error);
+    if ((res->ai_flags & RAI_PASSIVE ? prepare_server(made, res, pd, qp_init_attr)
+                                     : prepare_client(made, res, pd, qp_init_attr)) != 0)
+        return discard(made);
+    *id = made;
+    return 0;
+}
+
+EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
+{
+    rdma_destroy_qp(id);
+    rdma_destroy_srq(id);
+    rdma_destroy_id(id);
+}
+
+EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
+{
+    if (!is_usable(listen) || !is_synchronous(listen) || !id)
+        return as_minus_one(-EINVAL);
+    /* Not kept in the listener, on which several threads may wait. */
+    struct rdma_cm_event *event;
+    if (rdma_get_cm_event(listen->channel, &event) != 0)
+        return -1;
+    if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+        rdma_ack_cm_event(event);
+        return as_minus_one(-EINVAL);
+    }
+    struct rdma_cm_id *request = event->id;
+    request->event = event;
+    const struct ibv_qp_init_attr *kept = handle_of(listen)->qp_for_requests;
+    if (kept) {
+        struct ibv_qp_init_attr attr = *kept;
+        if (rdma_create_qp(request, listen->pd, &attr) != 0)
+            return discard(request);
+    }
+    *id = request;
+    return 0;
+}

@@ -1,0 +1,125 @@
+/* Taking events. What they ask of a QP is done here, in the application's thread. */
+#include "abi/cm/library.h"
+
+EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
+{
+    struct rdma_event_channel *channel;
+    return AS_POINTER(cm()->create_channel(&channel), channel);
+}
+
+EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+    if (channel)
+        cm()->destroy_channel(channel);
+}
+
+static int on_request(struct rdma_cm_event *event)
+{
+    adopt_device(event->id);
+    if (!is_synchronous(event->listen_id) || rdma_migrate_id(event->id, NULL) == 0)
+        return 0;
+    int error = -errno;
+    rdma_destroy_id(event->id);
+    return error;
+}
+
+static void on_response(struct rdma_cm_event *event)
+{
+    struct rdma_cm_id *id = event->id;
+    if (!id->qp)
+        return;
+    event->status = connect_qp(id, NULL);
+    if (!event->status)
+        event->status = CM_CALL(establish, id);
+    event->event = event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+    if (event->status) {
+        handle_of(id)->connect_failed = true;
+        fail_qp(id);
+    }
+}
+
+static void on_join(struct cm_notice *notice)
+{
+    struct rdma_cm_event *event = &notice->rdma;
+    if (event->id->qp && !notice->group.send_only)
+        event->status = -ibv_attach_mcast(event->id->qp, &notice->group.gid, notice->group.lid);
+    if (event->status)
+        event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
+}
+
+enum { ALREADY_KNOWN = 1 };
+
+/* Returns 0, ALREADY_KNOWN if the application need not see the event, or -errno. */
+static int act_on(struct cm_notice *notice)
+{
+    struct rdma_cm_event *event = &notice->rdma;
+    switch (event->event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+    case RDMA_CM_EVENT_ADDR_ERROR:
+        adopt_device(event->id);
+        return 0;
+    case RDMA_CM_EVENT_CONNECT_REQUEST:
+        return on_request(event);
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+        on_response(event);
+        return 0;
+    case RDMA_CM_EVENT_REJECTED:
+        if (handle_of(event->id)->connect_failed)
+            return ALREADY_KNOWN;
+        fail_qp(event->id);
+        return 0;
+    case RDMA_CM_EVENT_MULTICAST_JOIN:
+        on_join(notice);
+        return 0;
+    default:
+        return 0;
+    }
+}
+
+EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+    int result = channel && event ? ALREADY_KNOWN : -EINVAL;
+    while (result == ALREADY_KNOWN) {
+        struct cm_notice *notice;
+        result = cm()->take_event(channel, &notice);
+        if (result)
+            break;
+        result = act_on(notice);
+        if (result)
+            cm()->acknowledge(notice);
+        else
+            *event = &notice->rdma;
+    }
+    return as_minus_one(result);
+}
+
+EXPORT int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+    if (!event)
+        return as_minus_one(-EINVAL);
+    cm()->acknowledge(CONTAINER_OF(event, struct cm_notice, rdma));
+    return 0;
+}
+
+EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
+                               uint64_t arg)
+{
+    return as_minus_one((int)event == EVENT_USER ? CM_CALL(raise, id, event, status, arg)
+                                                 : -EINVAL);
+}
+
+void drop_event(struct rdma_cm_id *id)
+{
+    if (id->event)
+        rdma_ack_cm_event(id->event);
+    id->event = NULL;
+}
+
+int await_event(struct rdma_cm_id *id)
+{
+    drop_event(id);
+    if (rdma_get_cm_event(id->channel, &id->event) != 0)
+        return -errno;
+    /* A positive status is the peer's reason for refusing. */
+    return id->event->status > 0 ? -ECONNREFUSED : id->event->status;
+}

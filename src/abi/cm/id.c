@@ -1,0 +1,111 @@
+/* Creating ids and giving them addresses. */
+#include "abi/cm/library.h"
+
+int create_id(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type type,
+              struct rdma_cm_id **id)
+{
+    struct rdma_event_channel *own = NULL;
+    int error = id ? devices_open() : -EINVAL;
+    if (!error && !channel)
+        error = cm()->create_channel(&own);
+    if (error)
+        return error;
+    struct cm_handle *handle;
+    error = cm()->create_id(own ? own : channel, space, type, &handle);
+    /* The id's hold on its own channel is then the only one. */
+    if (own)
+        cm()->destroy_channel(own);
+    if (error)
+        return error;
+    handle->synchronous = !channel;
+    *id = &handle->rdma;
+    return 0;
+}
+
+EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
+                          enum rdma_port_space ps)
+{
+    bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
+    int error = create_id(channel, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, id);
+    if (!error)
+        (*id)->context = context;
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
+{
+    if (!id)
+        return as_minus_one(-EINVAL);
+    struct cm_handle *handle = handle_of(id);
+    drop_event(id);
+    free(handle->qp_for_requests);
+    rdma_freeaddrinfo(handle->resolved);
+    cm()->destroy_id(handle);
+    return 0;
+}
+
+EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+{
+    if (!is_usable(id) || (!channel && handle_of(id)->synchronous))
+        return as_minus_one(-EINVAL);
+    struct rdma_event_channel *own = NULL;
+    int error = channel ? 0 : cm()->create_channel(&own);
+    if (error)
+        return as_minus_one(error);
+    drop_event(id);
+    handle_of(id)->synchronous = !channel;
+    error = cm()->migrate(handle_of(id), own ? own : channel);
+    if (own)
+        cm()->destroy_channel(own);
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
+                           size_t optlen)
+{
+    if (level == RDMA_OPTION_IB)
+        return START(set_option, id, level, optname, optval, optlen);
+    return as_minus_one(CM_CALL(set_option, id, level, optname, optval, optlen));
+}
+
+EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+    int error = CM_CALL(bind, id, addr);
+    if (!error)
+        adopt_device(id);
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+    return as_minus_one(CM_CALL(listen, id, backlog));
+}
+
+/* Neither resolution asks anybody, so neither can time out. The id gets its context when the event
+ * is taken, which another thread may do before this returns. */
+EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
+                             struct sockaddr *dst_addr, UNUSED int timeout_ms)
+{
+    return START(resolve_address, id, src_addr, dst_addr);
+}
+
+EXPORT int rdma_resolve_route(struct rdma_cm_id *id, UNUSED int timeout_ms)
+{
+    return START(resolve_route, id);
+}
+
+static __be16 port_of(const struct sockaddr_in *address)
+{
+    /* Both families keep it in the same place, and an address that is not set is all zero. */
+    return address->sin_port;
+}
+
+EXPORT __be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+    return port_of(&id->route.addr.src_sin);
+}
+
+EXPORT __be16 rdma_get_dst_port(struct rdma_cm_id *id)
+{
+    return port_of(&id->route.addr.dst_sin);
+}

@@ -1,0 +1,224 @@
+/* The QP and SRQ of an id, and the CQs that are made for them. */
+#include <rdma/rdma_verbs.h>
+
+#include "abi/cm/library.h"
+
+EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+{
+    return as_minus_one(qp_attr && qp_attr_mask ? CM_CALL(qp_attributes, id, qp_attr, qp_attr_mask)
+                                                : -EINVAL);
+}
+
+/* Takes the QP through the states from INIT to `last`. */
+static int advance(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state last,
+                   const struct rdma_conn_param *reads)
+{
+    int error = 0;
+    for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last && !error; state++) {
+        struct ibv_qp_attr attr = {.qp_state = state};
+        int mask;
+        error = CM_CALL(qp_attributes, id, &attr, &mask);
+        if (reads) {
+            attr.max_dest_rd_atomic = reads->responder_resources;
+            attr.max_rd_atomic = reads->initiator_depth;
+        }
+        if (!error)
+            error = -ibv_modify_qp(qp, &attr, mask);
+    }
+    return error;
+}
+
+int connect_qp(struct rdma_cm_id *id, const struct rdma_conn_param *reads)
+{
+    return id->qp ? advance(id, id->qp, IBV_QPS_RTS, reads) : 0;
+}
+
+int fail_qp(struct rdma_cm_id *id)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
+    return id->qp ? -ibv_modify_qp(id->qp, &attr, IBV_QP_STATE) : 0;
+}
+
+static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+    if (*cq)
+        ibv_destroy_cq(*cq);
+    if (*channel)
+        ibv_destroy_comp_channel(*channel);
+    *cq = NULL;
+    *channel = NULL;
+}
+
+/* An XRC SRQ keeps the receive CQ. */
+static void destroy_unused_cqs(struct rdma_cm_id *id)
+{
+    if (id->qp)
+        return;
+    if (id->send_cq != id->recv_cq)
+        destroy_cq(&id->send_cq, &id->send_cq_channel);
+    if (!id->srq || id->qp_type != IBV_QPT_XRC_RECV)
+        destroy_cq(&id->recv_cq, &id->recv_cq_channel);
+    if (!id->recv_cq) {
+        id->send_cq = NULL;
+        id->send_cq_channel = NULL;
+    }
+}
+
+/* Sets `*wanted`, if the application has not, to the id's own CQ, which it makes if need be. */
+static int provide_cq(struct rdma_cm_id *id, struct ibv_cq **wanted, uint32_t entries,
+                      struct ibv_cq **own, struct ibv_comp_channel **channel)
+{
+    if (*wanted)
+        return *own && *own != *wanted ? -EINVAL : 0;
+    if (!*own && entries > 0) {
+        *channel = ibv_create_comp_channel(id->verbs);
+        if (!*channel || !(*own = ibv_create_cq(id->verbs, (int)entries, id, *channel, 0)))
+            return -errno;
+    }
+    *wanted = *own;
+    return 0;
+}
+
+/* These two fill in a member that the application has left out, and its bit of the mask. */
+static int provide_pd(struct rdma_cm_id *id, struct ibv_pd **pd, uint32_t *mask, uint32_t bit)
+{
+    if (!is_usable(id) || !id->verbs)
+        return -EINVAL;
+    if (!(*mask & bit) || !*pd)
+        *pd = id->pd;
+    *mask |= bit;
+    return (*pd)->context == id->verbs ? 0 : -EINVAL;
+}
+
+static int provide_xrcd(struct rdma_cm_id *id, struct ibv_xrcd **xrcd, uint32_t *mask, uint32_t bit)
+{
+    if (!(*mask & bit) || !*xrcd)
+        *xrcd = default_xrcd(id);
+    *mask |= bit;
+    return *xrcd ? 0 : -errno;
+}
+
+static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+{
+    int error = provide_pd(id, &attr->pd, &attr->comp_mask, IBV_QP_INIT_ATTR_PD);
+    if (!error && id->qp_type == IBV_QPT_XRC_RECV)
+        error = provide_xrcd(id, &attr->xrcd, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD);
+    if (!error)
+        error = provide_cq(id, &attr->send_cq, attr->cap.max_send_wr, &id->send_cq,
+                           &id->send_cq_channel);
+    if (!error)
+        error = provide_cq(id, &attr->recv_cq, attr->cap.max_recv_wr, &id->recv_cq,
+                           &id->recv_cq_channel);
+    if (error)
+        return error;
+    if (!attr->srq)
+        attr->srq = id->srq;
+
+    struct ibv_qp *qp = ibv_create_qp_ex(id->verbs, attr);
+    if (!qp)
+        return -errno;
+    error = advance(id, qp, id->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT, NULL);
+    if (error) {
+        ibv_destroy_qp(qp);
+        return error;
+    }
+    id->pd = attr->pd;
+    id->qp = qp;
+    return 0;
+}
+
+EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
+{
+    if (!id || id->qp || !qp_init_attr)
+        return as_minus_one(-EINVAL);
+    struct ibv_cq *send_cq = qp_init_attr->send_cq, *recv_cq = qp_init_attr->recv_cq;
+    int error = create_qp(id, qp_init_attr);
+    if (error) {
+        destroy_unused_cqs(id);
+        qp_init_attr->send_cq = send_cq;
+        qp_init_attr->recv_cq = recv_cq;
+    }
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
+                          struct ibv_qp_init_attr *qp_init_attr)
+{
+    if (!qp_init_attr)
+        return as_minus_one(-EINVAL);
+    /* The extended structure begins with the members of the plain one. */
+    const size_t shared = offsetof(struct ibv_qp_init_attr_ex, comp_mask);
+    struct ibv_qp_init_attr_ex attr = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+    memcpy(&attr, qp_init_attr, shared);
+    int result = rdma_create_qp_ex(id, &attr);
+    memcpy(qp_init_attr, &attr, shared);
+    return result;
+}
+
+EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
+{
+    if (!id || !id->qp)
+        return;
+    ibv_destroy_qp(id->qp);
+    id->qp = NULL;
+    destroy_unused_cqs(id);
+}
+
+static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+    int error = provide_pd(id, &attr->pd, &attr->comp_mask, IBV_SRQ_INIT_ATTR_PD);
+    if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
+        attr->srq_type = IBV_SRQT_BASIC;
+    attr->comp_mask |= IBV_SRQ_INIT_ATTR_TYPE;
+    if (!error && attr->srq_type == IBV_SRQT_XRC) {
+        if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ))
+            attr->cq = NULL;
+        attr->comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
+        error = provide_xrcd(id, &attr->xrcd, &attr->comp_mask, IBV_SRQ_INIT_ATTR_XRCD);
+        if (!error)
+            error =
+                provide_cq(id, &attr->cq, attr->attr.max_wr, &id->recv_cq, &id->recv_cq_channel);
+    }
+    if (error)
+        return error;
+    id->srq = ibv_create_srq_ex(id->verbs, attr);
+    if (!id->srq)
+        return -errno;
+    id->pd = attr->pd;
+    return 0;
+}
+
+EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+    if (!id || id->srq || !attr)
+        return as_minus_one(-EINVAL);
+    int error = create_srq(id, attr);
+    if (error)
+        destroy_unused_cqs(id);
+    return as_minus_one(error);
+}
+
+EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+    if (!id || !attr)
+        return as_minus_one(-EINVAL);
+    struct ibv_srq_init_attr_ex extended = {
+        .srq_context = attr->srq_context,
+        .attr = attr->attr,
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+        .srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
+        .pd = pd,
+    };
+    int result = rdma_create_srq_ex(id, &extended);
+    attr->attr = extended.attr;
+    return result;
+}
+
+EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
+{
+    if (!id || !id->srq)
+        return;
+    ibv_destroy_srq(id->srq);
+    id->srq = NULL;
+    destroy_unused_cqs(id);
+}

@@ -1,0 +1,30 @@
+/* The calls that need an rsocket. None can be made, so every descriptor is the wrong one. */
+#include "abi/stub.h"
+
+STUB_RETURNS_MINUS_ONE(rsocket)
+
+#define NEEDS_RSOCKET(name) STUB_WITH_ERRNO(long, name, -1, EBADF)
+
+NEEDS_RSOCKET(raccept)
+NEEDS_RSOCKET(rbind)
+NEEDS_RSOCKET(rconnect)
+NEEDS_RSOCKET(rfcntl)
+NEEDS_RSOCKET(rgetpeername)
+NEEDS_RSOCKET(rgetsockname)
+NEEDS_RSOCKET(rgetsockopt)
+NEEDS_RSOCKET(riomap)
+NEEDS_RSOCKET(riounmap)
+NEEDS_RSOCKET(riowrite)
+NEEDS_RSOCKET(rlisten)
+NEEDS_RSOCKET(rread)
+NEEDS_RSOCKET(rreadv)
+NEEDS_RSOCKET(rrecv)
+NEEDS_RSOCKET(rrecvfrom)
+NEEDS_RSOCKET(rrecvmsg)
+NEEDS_RSOCKET(rsend)
+NEEDS_RSOCKET(rsendmsg)
+NEEDS_RSOCKET(rsendto)
+NEEDS_RSOCKET(rsetsockopt)
+NEEDS_RSOCKET(rshutdown)
+NEEDS_RSOCKET(rwrite)
+NEEDS_RSOCKET(rwritev)

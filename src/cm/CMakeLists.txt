@@ -1,0 +1,15 @@
+target_sources(adapter PRIVATE
+  addressing.c
+  agent.c
+  connection.c
+  events.c
+  handshake.c
+  id.c
+  mad.c
+  manager.c
+  multicast.c
+  operations.c
+  options.c
+  qp_attributes.c
+  route.c
+)

@@ -1,0 +1,125 @@
+#include "cm/addressing.h"
+
+#include <errno.h>
+
+#include "cm/events.h"
+#include "cm/route.h"
+
+enum { MAX_BACKLOG = 1024 };
+
+/* `address` is local or a wildcard. */
+static int take_port(struct id *id, const struct ip_address *address, uint16_t port)
+{
+    struct binding *binding = &id->binding;
+    binding->address = *address;
+    binding->port = port;
+    binding->one_family = id->one_family == UNSET ? address->version == 4 : id->one_family;
+    int error = port_space_bind(&id->manager->ports, binding);
+    if (error)
+        return error;
+    id->holds_port = true;
+    id->state = ID_BOUND;
+    id->ends.source = *address;
+    id->ends.source_port = binding->port;
+    if (!ip_is_wildcard(address))
+        id->handle.device = address_device(id->manager, address);
+    route_publish_ends(id);
+    return 0;
+}
+
+int id_bind(struct cm_handle *handle, const struct sockaddr *socket_address)
+{
+    struct id *id = id_of(handle);
+    if (id->state != ID_IDLE || !socket_address)
+        return -EINVAL;
+    struct ip_address address;
+    uint16_t port;
+    int error = address_parse(socket_address, &address, &port);
+    if (error)
+        return error;
+    int local = ip_is_wildcard(&address) ? 1 : address_is_local(&address);
+    if (local <= 0)
+        return local ? local : -EADDRNOTAVAIL;
+    return take_port(id, &address, port);
+}
+
+int id_listen(struct cm_handle *handle, int backlog)
+{
+    struct id *id = id_of(handle);
+    struct manager *manager = id->manager;
+    int error = id->state == ID_IDLE ? take_port(id, &(struct ip_address){.version = 4}, 0) : 0;
+    if (error || id->state != ID_BOUND)
+        return error ? error : -EINVAL;
+
+    /* Ready first, since a request may follow the record at once. */
+    id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? (uint32_t)backlog : MAX_BACKLOG;
+    id->binding.listening = true;
+    manager_lock(manager);
+    list_append(&manager->listeners, &id->on_listeners);
+    manager_unlock(manager);
+    error = port_space_update(&manager->ports, &id->binding);
+
+    manager_lock(manager);
+    if (error) {
+        list_remove(&id->on_listeners);
+        id->binding.listening = false;
+    } else {
+        id->state = ID_LISTENING;
+    }
+    manager_unlock(manager);
+    return error;
+}
+
+int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
+                       const struct sockaddr *destination)
+{
+    struct id *id = id_of(handle);
+    if (!destination || (id->state != ID_IDLE && id->state != ID_BOUND))
+        return -EINVAL;
+    struct ip_address to;
+    uint16_t port;
+    int error = address_parse(destination, &to, &port);
+    if (!error && id->state == ID_IDLE && source && source->sa_family != AF_UNSPEC)
+        error = id_bind(handle, source);
+    if (error)
+        return error;
+    if (id->state == ID_BOUND && id->ends.source.version != to.version)
+        return -EINVAL;
+
+    if (ip_is_wildcard(&to))
+        to = ip_loopback(to.version);
+    int reachable = ip_is_multicast(&to) ? 1 : address_is_local(&to);
+    if (reachable <= 0)
+        return id_raise(handle, RDMA_CM_EVENT_ADDR_ERROR, reachable ? reachable : -EHOSTUNREACH, 0);
+
+    struct ip_address from = ip_is_multicast(&to) ? ip_loopback(to.version) : to;
+    error = id->state == ID_IDLE ? take_port(id, &from, 0) : 0;
+    if (error)
+        return error;
+    if (ip_is_wildcard(&id->ends.source)) {
+        id->ends.source = from;
+        handle->device = address_device(id->manager, &from);
+    }
+    id->ends.destination = to;
+    id->ends.destination_port = port;
+    id->state = ID_ADDRESS_RESOLVED;
+    route_publish_ends(id);
+    return id_raise(handle, RDMA_CM_EVENT_ADDR_RESOLVED, 0, 0);
+}
+
+int id_take_path(struct id *id, const struct cm_path *path)
+{
+    id->path = *path;
+    id->state = ID_ROUTE_RESOLVED;
+    route_publish_path(id);
+    return id_raise(&id->handle, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, 0);
+}
+
+int id_resolve_route(struct cm_handle *handle)
+{
+    struct id *id = id_of(handle);
+    if (id->state != ID_ADDRESS_RESOLVED)
+        return -EINVAL;
+    struct cm_path path = route_find(id);
+    return id_take_path(id, &path);
+}

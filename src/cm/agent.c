@@ -1,0 +1,280 @@
+/* An agent's connections, and what they do when a message arrives. */
+#include <search.h>
+
+#include "base/util.h"
+#include "cm/transitions.h"
+#include "fabric/address.h"
+
+enum {
+    IDS_PER_MEMBER = (UINT64_C(1) << 32) / MEMBER_SLOTS,
+    SERVICE_TIMEOUT = 24,  /* 69 s: what an MRA asks for */
+    SIDR_ASKS_WITHIN = 24, /* a SIDR_REQ does not say for how long it will be repeated */
+};
+
+static int compare(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int compare_local_ids(const void *a, const void *b)
+{
+    const struct cm_connection *one = a, *other = b;
+    return compare(one->local_id, other->local_id);
+}
+
+static int compare_remote_ids(const void *a, const void *b)
+{
+    const struct cm_connection *one = a, *other = b;
+    int order = compare(one->peer.member, other->peer.member);
+    return order ? order : compare(one->remote_id, other->remote_id);
+}
+
+static struct cm_connection *find_local(const struct cm_agent *agent, uint32_t id)
+{
+    struct cm_connection key = {.local_id = id};
+    struct cm_connection **found = tfind(&key, &agent->by_local_id, compare_local_ids);
+    return found ? *found : NULL;
+}
+
+static struct cm_connection *find_requested(const struct cm_agent *agent,
+                                            const struct cm_peer *peer, uint32_t id)
+{
+    struct cm_connection key = {.peer = *peer, .remote_id = id};
+    struct cm_connection **found = tfind(&key, &agent->by_remote_id, compare_remote_ids);
+    return found ? *found : NULL;
+}
+
+void cm_agent_init(struct cm_agent *agent, const struct cm_agent_user *user, uint32_t member,
+                   uint32_t seed)
+{
+    *agent = (struct cm_agent){.user = user, .member = member, .next_id = seed};
+    list_init(&agent->connections);
+}
+
+static void destroy(struct cm_connection *connection)
+{
+    struct cm_agent *agent = connection->agent;
+    tdelete(connection, &agent->by_local_id, compare_local_ids);
+    if (connection->passive)
+        tdelete(connection, &agent->by_remote_id, compare_remote_ids);
+    list_remove(&connection->node);
+    free(connection);
+}
+
+void cm_free_if_finished(struct cm_connection *connection)
+{
+    if (!connection->owner && connection->state == CM_CLOSED &&
+        !timer_is_running(&connection->timer))
+        destroy(connection);
+}
+
+struct cm_connection *cm_connection_create(struct cm_agent *agent, const struct cm_peer *peer,
+                                           const struct cm_message *request, bool passive)
+{
+    struct cm_connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return NULL;
+    uint32_t id;
+    do
+        id = agent->member * IDS_PER_MEMBER + agent->next_id++ % IDS_PER_MEMBER;
+    while (find_local(agent, id));
+    *connection = (struct cm_connection){
+        .agent = agent,
+        .peer = *peer,
+        .passive = passive,
+        .datagram = request->kind == CM_SIDR_REQ,
+        .local_id = id,
+        .transaction = (uint64_t)agent->member << 32 | id,
+        .service_id = request->service_id,
+        .guid = request->guid,
+        .response_timeout = request->remote_timeout,
+        .ack_timeout = request->path.ack_timeout,
+        .max_retries = request->max_retries,
+    };
+    if (passive) {
+        connection->state = CM_REQ_RECEIVED;
+        connection->remote_id = request->local_id;
+        connection->remote_qpn = request->offer.qpn;
+        connection->transaction = request->transaction;
+        connection->response_timeout =
+            connection->datagram ? SIDR_ASKS_WITHIN : request->local_timeout;
+    }
+    timer_init(&connection->timer, cm_on_timer);
+    list_append(&agent->connections, &connection->node);
+    if (tsearch(connection, &agent->by_local_id, compare_local_ids) &&
+        (!passive || tsearch(connection, &agent->by_remote_id, compare_remote_ids)))
+        return connection;
+    destroy(connection);
+    return NULL;
+}
+
+/* Sends what needs no connection, or must not replace the message that one is repeating. */
+static void answer(struct cm_agent *agent, const struct cm_peer *peer,
+                   const struct cm_message *question, struct cm_message *message)
+{
+    uint8_t mad[CM_MAD_BYTES];
+    message->transaction = question->transaction;
+    message->local_id = question->remote_id;
+    message->remote_id = question->local_id;
+    cm_encode(message, mad);
+    agent->user->send(agent, peer, mad);
+}
+
+static void ask_for_patience(struct cm_connection *connection, enum cm_subject subject)
+{
+    cm_send(connection, &(struct cm_message){.kind = CM_MRA,
+                                             .subject = subject,
+                                             .service_timeout = SERVICE_TIMEOUT});
+}
+
+static void on_repeated_request(struct cm_connection *connection, const struct cm_message *request)
+{
+    enum cm_kind last = connection->last_kind;
+    if (connection->state == CM_REQ_RECEIVED && !connection->datagram)
+        ask_for_patience(connection, CM_ABOUT_REQ);
+    else if (connection->state == CM_REP_SENT || last == CM_REJ || last == CM_SIDR_REP)
+        cm_send_again(connection);
+    else if (connection->state >= CM_TIME_WAIT)
+        answer(connection->agent, &connection->peer, request,
+               &(struct cm_message){.kind = CM_REJ, .reason = CM_REJECT_STALE});
+}
+
+static void on_request(struct cm_agent *agent, const struct cm_peer *from,
+                       const struct cm_message *request)
+{
+    struct cm_connection *connection = find_requested(agent, from, request->local_id);
+    if (connection) {
+        on_repeated_request(connection, request);
+        return;
+    }
+    connection = cm_connection_create(agent, from, request, true);
+    int verdict = connection ? agent->user->requested(connection, request) : CM_REJECT_NO_RESOURCES;
+    if (verdict == 0)
+        return;
+    /* A request that nobody took leaves nothing behind, so a flood of them costs no memory. */
+    if (connection)
+        destroy(connection);
+    if (verdict != CM_TRY_LATER) {
+        struct cm_connection unborn = {
+            .state = CM_REQ_RECEIVED,
+            .datagram = request->kind == CM_SIDR_REQ,
+            .service_id = request->service_id,
+        };
+        struct cm_message refusal = cm_refusal(&unborn, verdict);
+        answer(agent, from, request, &refusal);
+    }
+}
+
+static void on_mra(struct cm_connection *connection, const struct cm_message *mra)
+{
+    enum cm_state waiting = mra->subject == CM_ABOUT_REQ ? CM_REQ_SENT : CM_REP_SENT;
+    if (connection->state == waiting && connection->peer.lossy)
+        cm_start_timer(connection, mra->service_timeout);
+}
+
+static void on_rej(struct cm_connection *connection, const struct cm_message *rej)
+{
+    if (connection->state >= CM_DREQ_RECEIVED)
+        return;
+    cm_enter(connection, connection->state < CM_ESTABLISHED ? CM_CLOSED : CM_TIME_WAIT);
+    cm_report(connection, CM_NEWS_REFUSAL, rej);
+}
+
+static void on_rep(struct cm_connection *connection, const struct cm_message *rep)
+{
+    if (connection->state == CM_REQ_SENT) {
+        connection->remote_id = rep->local_id;
+        connection->remote_qpn = rep->offer.qpn ? rep->offer.qpn : rep->xrc_qpn;
+        cm_enter(connection, CM_REP_RECEIVED);
+        cm_report(connection, CM_NEWS_REPLY, rep);
+    } else if (connection->state == CM_REP_RECEIVED) {
+        ask_for_patience(connection, CM_ABOUT_REP);
+    } else if (connection->last_kind == CM_RTU || connection->last_kind == CM_REJ) {
+        cm_send_again(connection);
+    }
+}
+
+static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
+{
+    enum cm_state state = connection->state;
+    if (state >= CM_TIME_WAIT) {
+        answer(connection->agent, &connection->peer, dreq, &(struct cm_message){.kind = CM_DREP});
+        return;
+    }
+    if (state != CM_REP_SENT && state != CM_ESTABLISHED && state != CM_DREQ_SENT)
+        return;
+    connection->transaction = dreq->transaction;
+    cm_enter(connection, CM_DREQ_RECEIVED);
+    cm_report(connection, CM_NEWS_DISCONNECTED, NULL);
+    if (state == CM_DREQ_SENT || connection->disconnect_when_established)
+        cm_agree_to_disconnect(connection);
+}
+
+static void on_message(struct cm_connection *connection, const struct cm_message *message)
+{
+    enum cm_state state = connection->state;
+    if (message->kind == CM_MRA) {
+        on_mra(connection, message);
+    } else if (message->kind == CM_REJ) {
+        on_rej(connection, message);
+    } else if (message->kind == CM_REP && !connection->passive) {
+        on_rep(connection, message);
+    } else if (message->kind == CM_RTU && state == CM_REP_SENT) {
+        cm_become_established(connection);
+    } else if (message->kind == CM_DREQ) {
+        on_dreq(connection, message);
+    } else if (message->kind == CM_DREP && state == CM_DREQ_SENT) {
+        cm_enter(connection, CM_TIME_WAIT);
+        cm_report(connection, CM_NEWS_DISCONNECTED, NULL);
+    } else if (message->kind == CM_SIDR_REP && state == CM_REQ_SENT) {
+        cm_enter(connection, CM_CLOSED);
+        cm_report(connection, message->reason ? CM_NEWS_REFUSAL : CM_NEWS_REPLY, message);
+    }
+}
+
+static struct cm_connection *addressee(const struct cm_agent *agent, const struct cm_peer *from,
+                                       const struct cm_message *message)
+{
+    /* A client that gives up before our reply knows only its own ID. */
+    struct cm_connection *connection = message->kind == CM_REJ && message->remote_id == 0
+                                           ? find_requested(agent, from, message->local_id)
+                                           : find_local(agent, message->remote_id);
+    if (!connection || connection->peer.member != from->member ||
+        connection->datagram != (message->kind == CM_SIDR_REP))
+        return NULL;
+    return connection->remote_id == 0 || connection->remote_id == message->local_id ? connection
+                                                                                    : NULL;
+}
+
+void cm_agent_receive(struct cm_agent *agent, const struct cm_peer *from, const uint8_t *mad)
+{
+    struct cm_message message;
+    if (!cm_decode(mad, &message))
+        return;
+    if (message.kind == CM_REQ || message.kind == CM_SIDR_REQ) {
+        on_request(agent, from, &message);
+        return;
+    }
+    struct cm_connection *connection = addressee(agent, from, &message);
+    if (connection) {
+        on_message(connection, &message);
+        cm_free_if_finished(connection);
+    } else if (message.kind == CM_DREQ) {
+        answer(agent, from, &message, &(struct cm_message){.kind = CM_DREP});
+    } else if (message.kind == CM_REP) {
+        answer(agent, from, &message,
+               &(struct cm_message){
+                   .kind = CM_REJ, .subject = CM_ABOUT_REP, .reason = CM_REJECT_INVALID_ID});
+    }
+}
+
+void cm_agent_lose_member(struct cm_agent *agent, uint32_t member)
+{
+    LIST_FOR_EACH (node, &agent->connections) {
+        struct cm_connection *connection = CONTAINER_OF(node, struct cm_connection, node);
+        if (connection->peer.member == member) {
+            cm_lose_peer(connection);
+            cm_free_if_finished(connection);
+        }
+    }
+}

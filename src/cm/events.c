@@ -1,0 +1,154 @@
+#include "cm/events.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+struct cm_channel {
+    struct rdma_event_channel rdma;
+    struct event_queue queue;
+    atomic_uint users;
+};
+
+static struct cm_channel *cm_channel_of(struct rdma_event_channel *channel)
+{
+    return CONTAINER_OF(channel, struct cm_channel, rdma);
+}
+
+int cm_channel_create(struct rdma_event_channel **created)
+{
+    struct manager *manager;
+    int error = manager_get(&manager);
+    if (error)
+        return error;
+    struct cm_channel *channel = calloc(1, sizeof *channel);
+    if (!channel)
+        return -ENOMEM;
+    error = WITH_CONTROL_LOCK(event_queue_init(&channel->queue, true));
+    if (error) {
+        free(channel);
+        return error;
+    }
+    channel->rdma.fd = channel->queue.fd;
+    atomic_init(&channel->users, 1);
+    *created = &channel->rdma;
+    return 0;
+}
+
+void cm_channel_hold(struct rdma_event_channel *channel)
+{
+    atomic_fetch_add(&cm_channel_of(channel)->users, 1);
+}
+
+void cm_channel_release(struct rdma_event_channel *released)
+{
+    struct cm_channel *channel = cm_channel_of(released);
+    if (atomic_fetch_sub(&channel->users, 1) > 1)
+        return;
+    control_lock();
+    event_queue_destroy(&channel->queue);
+    control_unlock();
+    free(channel);
+}
+
+struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status)
+{
+    struct cm_event *event = malloc(sizeof *event);
+    if (!event) {
+        log_message("out of memory: an event of the connection manager was lost");
+        return NULL;
+    }
+    memset(event, 0, sizeof *event);
+    event->notice.rdma.id = &id->handle.rdma;
+    event->notice.rdma.event = type;
+    event->notice.rdma.status = status;
+    event->owner = id;
+    list_init(&event->on_owner);
+    return event;
+}
+
+void cm_event_raise(struct cm_event *event)
+{
+    struct id *owner = event->owner;
+    list_remove(&event->on_owner);
+    list_append(&owner->events, &event->on_owner);
+    event->source = (struct event_source){
+        .queue = &cm_channel_of(owner->handle.rdma.channel)->queue,
+        .object = event,
+    };
+    event_raise(&event->source, 0);
+    /* The service thread then leaves the processor to the thread that this wakes. */
+    home_engine(&owner->manager->management->home)->events_raised++;
+}
+
+int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status, uint64_t argument)
+{
+    struct id *id = id_of(handle);
+    struct cm_event *event = cm_event_create(id, type, status);
+    if (!event)
+        return -ENOMEM;
+    /* Older headers have no name for this member of the union. */
+    memcpy(&event->notice.rdma.param, &argument, sizeof argument);
+    manager_lock(id->manager);
+    cm_event_raise(event);
+    manager_unlock(id->manager);
+    return 0;
+}
+
+int cm_event_take(struct rdma_event_channel *channel, struct cm_notice **notice)
+{
+    struct event taken;
+    int error = event_queue_read(&cm_channel_of(channel)->queue, &taken);
+    if (!error)
+        *notice = &((struct cm_event *)taken.object)->notice;
+    return error;
+}
+
+void cm_event_discard(struct cm_event *event)
+{
+    if (event->notice.rdma.listen_id)
+        event->owner->open_requests--;
+    list_remove(&event->on_owner);
+    free(event);
+}
+
+void cm_event_acknowledge(struct cm_notice *notice)
+{
+    struct cm_event *event = CONTAINER_OF(notice, struct cm_event, notice);
+    struct id *owner = event->owner;
+    struct manager *manager = owner->manager;
+    if (manager_is_inherited(manager))
+        return;
+    manager_lock(manager);
+    bool is_last = event->awaited && --owner->awaited == 0;
+    cm_event_discard(event);
+    manager_unlock(manager);
+    if (is_last)
+        sem_post(&owner->acknowledged);
+}
+
+bool cm_event_withdraw(struct cm_event *event)
+{
+    return !event->awaited && event_source_mute(&event->source) == 0;
+}
+
+bool cm_events_withdraw(struct id *id, struct list *withdrawn)
+{
+    LIST_FOR_EACH (node, &id->events) {
+        struct cm_event *event = CONTAINER_OF(node, struct cm_event, on_owner);
+        if (cm_event_withdraw(event)) {
+            list_remove(node);
+            list_append(withdrawn, node);
+        } else if (!event->awaited) {
+            event->awaited = true;
+            id->awaited++;
+        }
+    }
+    return id->awaited > 0;
+}
+
+void cm_events_await_acknowledgement(struct id *id)
+{
+    TEMP_FAILURE_RETRY(sem_wait(&id->acknowledged));
+}

@@ -1,0 +1,42 @@
+/* Event channels, and the events of ids. */
+#pragma once
+
+#include "cm/id.h"
+
+struct cm_event {
+    struct cm_notice notice;
+    struct id *owner; /* of a request, the listener */
+    struct list on_owner;
+    struct event_source source; /* its own, so that it can be withdrawn alone */
+    bool awaited;
+    uint8_t private_data[CM_MAX_PRIVATE_BYTES];
+};
+
+/* A channel lasts until the application and all its ids have released it. The last release takes
+ * the control lock. */
+int cm_channel_create(struct rdma_event_channel **channel);
+void cm_channel_hold(struct rdma_event_channel *channel);
+void cm_channel_release(struct rdma_event_channel *channel);
+
+/* See struct cm_operations. */
+int cm_event_take(struct rdma_event_channel *channel, struct cm_notice **notice);
+void cm_event_acknowledge(struct cm_notice *notice);
+int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status, uint64_t argument);
+
+/* Returns NULL, having said so, if memory has run out. */
+struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status);
+
+/* Call once, unlocked, after cm_events_withdraw() has returned true. */
+void cm_events_await_acknowledgement(struct id *id);
+
+/* The rest need the manager's lock. */
+
+/* Queues a new or withdrawn event on its owner's channel. */
+void cm_event_raise(struct cm_event *event);
+void cm_event_discard(struct cm_event *event);
+
+/* Takes an event back, unless the application has it. */
+bool cm_event_withdraw(struct cm_event *event);
+
+/* Moves all the id's waiting events to `withdrawn`. Returns whether the application has others. */
+bool cm_events_withdraw(struct id *id, struct list *withdrawn);

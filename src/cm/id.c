@@ -1,0 +1,177 @@
+#include "cm/id.h"
+
+#include <errno.h>
+
+#include "cm/events.h"
+#include "cm/multicast.h"
+
+/* That of the IPoIB broadcast group, as subnet managers set it up by default. */
+enum { IPOIB_QKEY = 0xb1b };
+
+uint32_t id_qkey(const struct id *id)
+{
+    return id->handle.rdma.ps == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
+}
+
+static int space_index(enum rdma_port_space space)
+{
+    static const enum rdma_port_space spaces[PORT_SPACE_COUNT] = {RDMA_PS_TCP, RDMA_PS_UDP,
+                                                                  RDMA_PS_IB, RDMA_PS_IPOIB};
+    for (int i = 0; i < PORT_SPACE_COUNT; i++)
+        if (spaces[i] == space)
+            return i;
+    return -1;
+}
+
+/* Needs the lock. */
+static struct id *allocate(struct manager *manager, struct rdma_event_channel *channel,
+                           enum rdma_port_space space, enum ibv_qp_type type)
+{
+    struct id *id = malloc(sizeof *id);
+    if (!id)
+        return NULL;
+    *id = (struct id){
+        .handle = {.rdma = {.channel = channel, .ps = space, .qp_type = type},
+                   .device = CM_NO_DEVICE},
+        .manager = manager,
+        .binding.space = (uint8_t)space_index(space),
+        .ends.port_space = (uint16_t)space,
+        .one_family = UNSET,
+        .ack_timeout = UNSET,
+        .local.psn = manager_random(manager) & QPN_MASK,
+    };
+    list_append(&manager->ids, &id->on_all);
+    list_init(&id->on_listeners);
+    list_init(&id->memberships);
+    list_init(&id->events);
+    sem_init(&id->acknowledged, 0, 0);
+    cm_channel_hold(channel);
+    return id;
+}
+
+int id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type type,
+              struct cm_handle **handle)
+{
+    if (space_index(space) < 0)
+        return -EINVAL;
+    struct manager *manager;
+    int error = manager_get(&manager);
+    if (error)
+        return error;
+    manager_lock(manager);
+    struct id *id = allocate(manager, channel, space, type);
+    manager_unlock(manager);
+    if (!id)
+        return -ENOMEM;
+    *handle = &id->handle;
+    return 0;
+}
+
+struct id *id_create_for_request(struct id *listener)
+{
+    const struct rdma_cm_id *model = &listener->handle.rdma;
+    struct id *id = allocate(listener->manager, model->channel, model->ps, model->qp_type);
+    if (id) {
+        id->handle.rdma.context = model->context;
+        id->ack_timeout = listener->ack_timeout;
+    }
+    return id;
+}
+
+bool id_is_inherited(struct cm_handle *handle)
+{
+    return manager_is_inherited(id_of(handle)->manager);
+}
+
+/* Makes sure that nothing more happens to the id, and moves it to `closed`. */
+static void close_id(struct id *id, struct list *closed)
+{
+    list_remove(&id->on_listeners);
+    list_remove(&id->on_all);
+    list_append(closed, &id->on_all);
+    if (id->connection)
+        cm_abandon(id->connection);
+    id->connection = NULL;
+}
+
+/* Returns the id that the event would have introduced to the application, or NULL. */
+static struct id *introduced_by(const struct cm_event *event)
+{
+    const struct rdma_cm_event *rdma = &event->notice.rdma;
+    return rdma->listen_id ? id_of(handle_of(rdma->id)) : NULL;
+}
+
+void id_destroy(struct cm_handle *handle)
+{
+    struct id *id = id_of(handle);
+    if (id_is_inherited(handle)) {
+        cm_channel_release(handle->rdma.channel);
+        return;
+    }
+    if (id->holds_port)
+        port_space_release(&id->manager->ports, &id->binding);
+
+    struct list closed, withdrawn;
+    list_init(&closed);
+    list_init(&withdrawn);
+    manager_lock(id->manager);
+    close_id(id, &closed);
+    bool must_wait = cm_events_withdraw(id, &withdrawn);
+    /* Requests that the application has not seen go with their listener. */
+    while (!list_is_empty(&withdrawn)) {
+        struct cm_event *event = CONTAINER_OF(withdrawn.next, struct cm_event, on_owner);
+        struct id *unseen = introduced_by(event);
+        cm_event_discard(event);
+        if (unseen) {
+            close_id(unseen, &closed);
+            cm_events_withdraw(unseen, &withdrawn);
+        }
+    }
+    manager_unlock(id->manager);
+    if (must_wait)
+        cm_events_await_acknowledgement(id);
+
+    LIST_FOR_EACH (node, &closed) {
+        struct id *each = CONTAINER_OF(node, struct id, on_all);
+        id_leave_all(each);
+        cm_channel_release(each->handle.rdma.channel);
+        sem_destroy(&each->acknowledged);
+        free(each);
+    }
+}
+
+/* The old channel has another user, who will free it. */
+static void switch_channel(struct id *id, struct rdma_event_channel *channel)
+{
+    cm_channel_hold(channel);
+    cm_channel_release(id->handle.rdma.channel);
+    id->handle.rdma.channel = channel;
+}
+
+int id_migrate(struct cm_handle *handle, struct rdma_event_channel *channel)
+{
+    struct id *id = id_of(handle);
+    struct rdma_event_channel *old = handle->rdma.channel;
+    struct list moving;
+    list_init(&moving);
+    cm_channel_hold(old);
+
+    manager_lock(id->manager);
+    bool must_wait = cm_events_withdraw(id, &moving);
+    switch_channel(id, channel);
+    while (!list_is_empty(&moving)) {
+        struct cm_event *event = CONTAINER_OF(moving.next, struct cm_event, on_owner);
+        struct id *unseen = introduced_by(event);
+        if (unseen) {
+            cm_events_withdraw(unseen, &moving);
+            switch_channel(unseen, channel);
+        }
+        cm_event_raise(event);
+    }
+    manager_unlock(id->manager);
+
+    if (must_wait)
+        cm_events_await_acknowledgement(id);
+    cm_channel_release(old);
+    return 0;
+}

@@ -1,0 +1,70 @@
+/* An rdma_cm_id. Until it listens or connects, only the application's calls touch it, and the
+ * manager's lock is needed for its events alone. */
+#pragma once
+
+#include <semaphore.h>
+
+#include "cm/manager.h"
+#include "cm/operations.h"
+
+enum id_state {
+    ID_IDLE,
+    ID_BOUND,
+    ID_LISTENING,
+    ID_ADDRESS_RESOLVED,
+    ID_ROUTE_RESOLVED,
+    ID_CONNECTING, /* and ever after */
+};
+
+enum { UNSET = -1 };
+
+struct id {
+    struct cm_handle handle;
+    struct manager *manager;
+    struct list on_all, on_listeners;
+    enum id_state state;
+    bool holds_port; /* an id made for a request does not: it goes by its listener's */
+    struct binding binding;
+    struct cm_ip_header ends; /* we are the source */
+    struct cm_path path;
+    struct ibv_sa_path_rec path_record;
+    int one_family, ack_timeout; /* options, or UNSET */
+    uint8_t type_of_service;
+
+    struct cm_connection *connection;
+    struct cm_offer local, remote;
+    bool has_remote;
+    uint32_t backlog, open_requests;
+    struct list memberships;
+
+    struct list events; /* raised and not yet acknowledged */
+    uint32_t awaited;   /* how many of them a destruction or a migration waits for */
+    sem_t acknowledged;
+};
+
+static inline struct id *id_of(struct cm_handle *handle)
+{
+    return CONTAINER_OF(handle, struct id, handle);
+}
+
+static inline struct device *id_device(const struct id *id)
+{
+    return &id->manager->devices[id->handle.device];
+}
+
+static inline bool id_is_datagram(const struct id *id)
+{
+    return id->handle.rdma.qp_type == IBV_QPT_UD;
+}
+
+uint32_t id_qkey(const struct id *id);
+
+/* Needs the lock. Returns NULL if memory has run out. */
+struct id *id_create_for_request(struct id *listener);
+
+/* See struct cm_operations. */
+int id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type type,
+              struct cm_handle **handle);
+void id_destroy(struct cm_handle *handle);
+bool id_is_inherited(struct cm_handle *handle);
+int id_migrate(struct cm_handle *handle, struct rdma_event_channel *channel);

@@ -1,0 +1,54 @@
+/* The connection manager of a process: its state machine, cabled to the fabric. It starts at first
+ * use and then stays. The management lock guards the agent, the lists and every id's events. */
+#pragma once
+
+#include "cm/connection.h"
+#include "core/context.h"
+#include "fabric/port_space.h"
+
+struct manager {
+    struct management *management;
+    struct management_client client;
+    struct cm_agent agent;
+    struct port_space ports;
+    struct list ids, listeners;
+    struct device *devices;
+    int device_count;
+    unsigned short random_state[3];
+    struct context *context; /* keeps the adapter running */
+    struct manager *ancestor;
+};
+
+/* Returns 0 or -errno. A fork child gets a new one. */
+int manager_get(struct manager **manager);
+
+static inline bool manager_is_inherited(const struct manager *manager)
+{
+    return home_is_inherited(&manager->management->home);
+}
+
+/* Not for an inherited manager. */
+static inline void manager_lock(struct manager *manager)
+{
+    engine_lock(&manager->management->home);
+}
+
+/* Engines merge only under their locks, so this finds the one that was taken. */
+static inline void manager_unlock(struct manager *manager)
+{
+    engine_unlock(home_engine(&manager->management->home));
+}
+
+#define WITH_MANAGER_LOCK(manager, call)                                                           \
+    __extension__({                                                                                \
+        manager_lock(manager);                                                                     \
+        int managed_result = (call);                                                               \
+        manager_unlock(manager);                                                                   \
+        managed_result;                                                                            \
+    })
+
+/* Needs the lock. */
+static inline uint32_t manager_random(struct manager *manager)
+{
+    return (uint32_t)jrand48(manager->random_state);
+}

@@ -1,0 +1,155 @@
+#include "cm/multicast.h"
+
+#include <errno.h>
+
+#include "cm/events.h"
+#include "cm/route.h"
+
+enum { FIRST_MULTICAST_LID = 0xc000, MULTICAST_LIDS = 0x3fff, MULTICAST_QPN = QPN_MASK };
+
+struct membership {
+    struct list node;
+    struct ip_address address;
+    struct cm_group group;
+};
+
+static union ibv_gid ethernet_group(const struct ip_address *address)
+{
+    union ibv_gid gid;
+    memcpy(gid.raw, address->bytes, IP_BYTES);
+    if (address->version == 4)
+        memset(gid.raw + IPV4_OFFSET - 2, 0xff, 2);
+    return gid;
+}
+
+/* RFC 4391, with link-local scope and the default partition. */
+static union ibv_gid infiniband_group(struct id *id, const struct ip_address *address)
+{
+    enum { SIGNATURE = 2, GROUP = 6, BY_IPV4 = 0x40, BY_IPV6 = 0x60, ASSIGNED = 0xa0 };
+    union ibv_gid gid = {.raw = {0xff, 0x12, ASSIGNED, 0x1b, 0xff, 0xff}};
+    const uint8_t *bytes = address->bytes;
+    if (ip_is_wildcard(address)) {
+        /* A new group, which others join by giving its GID as an IPv6 address. */
+        gid.global.interface_id =
+            htobe64((uint64_t)id->manager->agent.member << 32 | manager_random(id->manager));
+    } else if (bytes[0] == 0xff && bytes[1] >> 4 == 1 &&
+               memcmp(bytes + SIGNATURE, gid.raw + SIGNATURE, 2) == 0) {
+        memcpy(gid.raw, bytes, IP_BYTES);
+    } else {
+        memcpy(gid.raw + GROUP, bytes + GROUP, IP_BYTES - GROUP);
+        gid.raw[SIGNATURE] = address->version == 4 ? BY_IPV4 : BY_IPV6;
+        if (address->version == 4)
+            gid.raw[IPV4_OFFSET] &= 0x0f;
+        /* Linux keeps these groups apart from those of IPoIB. */
+        if (id->handle.rdma.ps == RDMA_PS_UDP)
+            gid.raw[SIGNATURE + 1] = 0x01;
+    }
+    return gid;
+}
+
+static struct cm_group group_for(struct id *id, const struct ip_address *address)
+{
+    if (id_device(id)->port.ethernet)
+        return (struct cm_group){.gid = ethernet_group(address)};
+    union ibv_gid gid = infiniband_group(id, address);
+    uint64_t lid = FIRST_MULTICAST_LID + be64toh(gid.global.interface_id) % MULTICAST_LIDS;
+    return (struct cm_group){.gid = gid, .lid = (uint16_t)lid};
+}
+
+static struct rdma_ud_param describe(const struct id *id, const struct cm_group *group)
+{
+    const struct port_address *port = &id_device(id)->port;
+    struct cm_path path = route_find(id);
+    /* The sender's GID must be of the group's IP version. */
+    for (unsigned index = port->gid_count; index-- > 0;)
+        if (gid_is_ipv4(&port->gids[index]) == gid_is_ipv4(&group->gid))
+            path.local_gid = port->gids[index];
+    path.remote_gid = group->gid;
+    path.remote_lid = group->lid;
+    path.subnet_local = 0;
+    path.flow_label = 0;
+    return (struct rdma_ud_param){
+        .ah_attr = route_address_vector(id, &path),
+        .qp_num = MULTICAST_QPN,
+        .qkey = id_qkey(id),
+    };
+}
+
+static struct membership *find_membership(const struct id *id, const struct ip_address *address)
+{
+    LIST_FOR_EACH (node, &id->memberships) {
+        struct membership *membership = CONTAINER_OF(node, struct membership, node);
+        if (ip_equal(&membership->address, address))
+            return membership;
+    }
+    return NULL;
+}
+
+static int join(struct id *id, const struct ip_address *address, bool send_only, void *context)
+{
+    if (!ip_is_wildcard(address) && find_membership(id, address))
+        return -EADDRINUSE;
+    struct membership *membership = malloc(sizeof *membership);
+    struct cm_event *event =
+        membership ? cm_event_create(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0) : NULL;
+    if (!event) {
+        free(membership);
+        return -ENOMEM;
+    }
+    *membership = (struct membership){.address = *address, .group = group_for(id, address)};
+    membership->group.send_only = send_only;
+    list_append(&id->memberships, &membership->node);
+    event->notice.group = membership->group;
+    event->notice.rdma.param.ud = describe(id, &membership->group);
+    event->notice.rdma.param.ud.private_data = context;
+    cm_event_raise(event);
+    return 0;
+}
+
+int id_join(struct cm_handle *handle, const struct sockaddr *socket_address, bool send_only,
+            void *context)
+{
+    struct id *id = id_of(handle);
+    struct ip_address address;
+    uint16_t port;
+    if (!socket_address || address_parse(socket_address, &address, &port) != 0 ||
+        !id_is_datagram(id) || handle->device == CM_NO_DEVICE ||
+        (id->state != ID_BOUND && id->state != ID_ADDRESS_RESOLVED) ||
+        (id_device(id)->port.ethernet && !ip_is_multicast(&address)))
+        return -EINVAL;
+    return WITH_MANAGER_LOCK(id->manager, join(id, &address, send_only, context));
+}
+
+static int leave(struct id *id, const struct ip_address *address, struct cm_group *group)
+{
+    struct membership *membership = find_membership(id, address);
+    if (!membership)
+        return -EADDRNOTAVAIL;
+    *group = membership->group;
+    list_remove(&membership->node);
+    free(membership);
+    LIST_FOR_EACH (node, &id->events) {
+        struct cm_event *event = CONTAINER_OF(node, struct cm_event, on_owner);
+        if (memcmp(event->notice.group.gid.raw, group->gid.raw, sizeof group->gid.raw) == 0 &&
+            cm_event_withdraw(event))
+            cm_event_discard(event);
+    }
+    return 0;
+}
+
+int id_leave(struct cm_handle *handle, const struct sockaddr *socket_address,
+             struct cm_group *group)
+{
+    struct id *id = id_of(handle);
+    struct ip_address address;
+    uint16_t port;
+    if (!socket_address || address_parse(socket_address, &address, &port) != 0)
+        return -EINVAL;
+    return WITH_MANAGER_LOCK(id->manager, leave(id, &address, group));
+}
+
+void id_leave_all(struct id *id)
+{
+    LIST_FOR_EACH (node, &id->memberships)
+        free(CONTAINER_OF(node, struct membership, node));
+}

@@ -1,0 +1,82 @@
+/* What librdmacm may ask of the connection manager. The division is that of Linux: ids, ports,
+ * messages and events are here, and whatever calls a verb is there. Errors are -errno. */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <stdbool.h>
+
+enum { CM_NO_DEVICE = -1 };
+
+/* The visible part of an id. */
+struct cm_handle {
+    struct rdma_cm_id rdma; /* its verbs objects and `event` are left to librdmacm */
+    int device;
+    struct ibv_ece local_ece;
+    uint8_t peer_responder_resources, peer_initiator_depth; /* of a request */
+
+    /* librdmacm's own. */
+    bool synchronous, connect_failed;
+    struct ibv_qp_init_attr *qp_for_requests;
+    struct rdma_addrinfo *resolved;
+};
+
+static inline struct cm_handle *handle_of(struct rdma_cm_id *id)
+{
+    return (struct cm_handle *)id;
+}
+
+struct cm_group {
+    union ibv_gid gid;
+    uint16_t lid;
+    bool send_only;
+};
+
+/* The visible part of an event. */
+struct cm_notice {
+    struct rdma_cm_event rdma;
+    struct cm_group group; /* that was joined */
+};
+
+struct cm_operations {
+    int (*create_channel)(struct rdma_event_channel **channel);
+    void (*destroy_channel)(struct rdma_event_channel *channel);
+    /* Blocks or not by the flags of the channel's descriptor. */
+    int (*take_event)(struct rdma_event_channel *channel, struct cm_notice **notice);
+    void (*acknowledge)(struct cm_notice *notice);
+
+    int (*create_id)(struct rdma_event_channel *channel, enum rdma_port_space space,
+                     enum ibv_qp_type type, struct cm_handle **id);
+    /* Waits until the events that were taken have been acknowledged, as migrate() does. */
+    void (*destroy_id)(struct cm_handle *id);
+    /* From the parent of a fork. Such an id may be passed to none of the rest. */
+    bool (*is_inherited)(struct cm_handle *id);
+
+    int (*migrate)(struct cm_handle *id, struct rdma_event_channel *channel);
+    int (*raise)(struct cm_handle *id, enum rdma_cm_event_type type, int status, uint64_t argument);
+    int (*set_option)(struct cm_handle *id, int level, int name, const void *value, size_t size);
+
+    int (*bind)(struct cm_handle *id, const struct sockaddr *address);
+    int (*listen)(struct cm_handle *id, int backlog);
+    int (*resolve_address)(struct cm_handle *id, const struct sockaddr *source,
+                           const struct sockaddr *destination);
+    int (*resolve_route)(struct cm_handle *id);
+
+    /* Every field of `parameters` counts as it stands. */
+    int (*connect)(struct cm_handle *id, const struct rdma_conn_param *parameters);
+    int (*accept)(struct cm_handle *id, const struct rdma_conn_param *parameters);
+    int (*reject)(struct cm_handle *id, bool for_ece, const void *data, uint8_t length);
+    int (*establish)(struct cm_handle *id);
+    int (*notify_established)(struct cm_handle *id);
+    /* Returns 1 if an event waits or is sure to come. */
+    int (*disconnect)(struct cm_handle *id);
+
+    /* For the state that attr->qp_state names. */
+    int (*qp_attributes)(struct cm_handle *id, struct ibv_qp_attr *attr, int *mask);
+    int (*remote_ece)(struct cm_handle *id, struct ibv_ece *ece);
+
+    int (*join)(struct cm_handle *id, const struct sockaddr *address, bool send_only,
+                void *context);
+    int (*leave)(struct cm_handle *id, const struct sockaddr *address, struct cm_group *group);
+};
+
+extern const struct cm_operations cm_operations;

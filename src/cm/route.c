@@ -1,0 +1,197 @@
+#include "cm/route.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+
+enum {
+    LOOPBACK_NETWORK = 127,
+    PERMISSIVE_LID = 0xffff,
+    ROCE_HOP_LIMIT = 64,
+    DEFAULT_ACK_TIMEOUT = 17, /* 0.54 s, from Linux's packet lifetime on RoCE */
+    FLOW_LABELS = 1 << 20,
+    SELECTOR_EXACTLY = 2,
+};
+
+int address_parse(const struct sockaddr *socket_address, struct ip_address *address, uint16_t *port)
+{
+    *address = (struct ip_address){.version = 4};
+    if (socket_address->sa_family == AF_INET) {
+        struct sockaddr_in in;
+        memcpy(&in, socket_address, sizeof in);
+        memcpy(address->bytes + IPV4_OFFSET, &in.sin_addr, IPV4_BYTES);
+        *port = be16toh(in.sin_port);
+        return 0;
+    }
+    if (socket_address->sa_family != AF_INET6)
+        return -EAFNOSUPPORT;
+    struct sockaddr_in6 in6;
+    memcpy(&in6, socket_address, sizeof in6);
+    memcpy(address->bytes, &in6.sin6_addr, IP_BYTES);
+    if (IN6_IS_ADDR_V4MAPPED(&in6.sin6_addr))
+        memset(address->bytes, 0, IPV4_OFFSET);
+    else
+        address->version = 6;
+    *port = be16toh(in6.sin6_port);
+    return 0;
+}
+
+static void address_format(const struct ip_address *address, uint16_t port,
+                           struct sockaddr_storage *socket_address)
+{
+    memset(socket_address, 0, sizeof *socket_address);
+    if (address->version == 4) {
+        struct sockaddr_in in = {.sin_family = AF_INET, .sin_port = htobe16(port)};
+        memcpy(&in.sin_addr, address->bytes + IPV4_OFFSET, IPV4_BYTES);
+        memcpy(socket_address, &in, sizeof in);
+    } else if (address->version == 6) {
+        struct sockaddr_in6 in6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(port)};
+        memcpy(&in6.sin6_addr, address->bytes, IP_BYTES);
+        memcpy(socket_address, &in6, sizeof in6);
+    }
+}
+
+int address_is_local(const struct ip_address *address)
+{
+    struct ip_address loopback = ip_loopback(address->version);
+    if (ip_equal(address, &loopback) ||
+        (address->version == 4 && address->bytes[IPV4_OFFSET] == LOOPBACK_NETWORK))
+        return 1;
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) != 0)
+        return -errno;
+    bool found = false;
+    for (const struct ifaddrs *each = interfaces; each && !found; each = each->ifa_next) {
+        struct ip_address own;
+        uint16_t port;
+        found = each->ifa_addr && address_parse(each->ifa_addr, &own, &port) == 0 &&
+                ip_equal(&own, address);
+    }
+    freeifaddrs(interfaces);
+    return found;
+}
+
+int address_device(const struct manager *manager, const struct ip_address *address)
+{
+    struct ip_address numbered = ip_loopback(4);
+    int number = numbered.bytes[IP_BYTES - 1] = address->bytes[IP_BYTES - 1];
+    bool exists = number >= 1 && number <= manager->device_count;
+    return exists && ip_equal(address, &numbered) ? number - 1 : 0;
+}
+
+static union ibv_gid gid_for(const struct port_address *port, uint8_t ip_version)
+{
+    for (unsigned index = 0; index < port->gid_count; index++)
+        if (gid_is_ipv4(&port->gids[index]) == (ip_version == 4))
+            return port->gids[index];
+    return port->gids[0];
+}
+
+struct cm_path route_find(const struct id *id)
+{
+    const struct cm_ip_header *ends = &id->ends;
+    const struct manager *manager = id->manager;
+    const struct port_address *from = &id_device(id)->port;
+    const struct port_address *to =
+        &manager->devices[address_device(manager, &ends->destination)].port;
+    struct ibv_port_attr port;
+    device_query_port(id_device(id), 1, &port);
+    struct cm_path path = {
+        .local_gid = gid_for(from, ends->source.version),
+        .remote_gid = gid_for(to, ends->source.version),
+        .pkey = DEFAULT_PKEY,
+        .mtu = (uint8_t)port.active_mtu,
+        .rate = IBV_RATE_100_GBPS,
+        .traffic_class = id->type_of_service,
+        .ack_timeout = id->ack_timeout == UNSET ? DEFAULT_ACK_TIMEOUT : (uint8_t)id->ack_timeout,
+    };
+    if (from->ethernet) {
+        path.local_lid = path.remote_lid = PERMISSIVE_LID;
+        path.hop_limit = ROCE_HOP_LIMIT;
+        path.flow_label = (ends->source_port * 31U + ends->destination_port) % FLOW_LABELS;
+    } else {
+        path.local_lid = from->lid;
+        path.remote_lid = to->lid;
+        path.subnet_local = 1;
+    }
+    return path;
+}
+
+struct cm_path route_reverse(const struct cm_path *path)
+{
+    struct cm_path reverse = *path;
+    reverse.local_gid = path->remote_gid;
+    reverse.remote_gid = path->local_gid;
+    reverse.local_lid = path->remote_lid;
+    reverse.remote_lid = path->local_lid;
+    return reverse;
+}
+
+/* A path on Ethernet has no LIDs, which its messages write as the permissive one. */
+static uint16_t real_lid(uint16_t lid)
+{
+    return lid == PERMISSIVE_LID ? 0 : lid;
+}
+
+struct ibv_ah_attr route_address_vector(const struct id *id, const struct cm_path *path)
+{
+    const struct port_address *port = &id_device(id)->port;
+    struct ibv_ah_attr vector = {
+        .dlid = real_lid(path->remote_lid),
+        .sl = path->sl,
+        .static_rate = path->rate,
+        .is_global = port->ethernet || !path->subnet_local,
+        .port_num = 1,
+    };
+    if (vector.is_global)
+        vector.grh = (struct ibv_global_route){
+            .dgid = path->remote_gid,
+            .flow_label = path->flow_label,
+            .sgid_index = (uint8_t)port_gid_index(port, &path->local_gid),
+            .hop_limit = path->hop_limit,
+            .traffic_class = path->traffic_class,
+        };
+    return vector;
+}
+
+void route_publish_ends(struct id *id)
+{
+    struct rdma_addr *shown = &id->handle.rdma.route.addr;
+    address_format(&id->ends.source, id->ends.source_port, &shown->src_storage);
+    address_format(&id->ends.destination, id->ends.destination_port, &shown->dst_storage);
+    if (id->handle.device == CM_NO_DEVICE)
+        return;
+    struct cm_path path = route_find(id);
+    shown->addr.ibaddr = (struct rdma_ib_addr){.sgid = path.local_gid, .pkey = htobe16(path.pkey)};
+    if (id->ends.destination.version)
+        shown->addr.ibaddr.dgid = path.remote_gid;
+    id->handle.rdma.port_num = 1;
+}
+
+void route_publish_path(struct id *id)
+{
+    const struct cm_path *path = &id->path;
+    struct rdma_route *shown = &id->handle.rdma.route;
+    id->path_record = (struct ibv_sa_path_rec){
+        .dgid = path->remote_gid,
+        .sgid = path->local_gid,
+        .dlid = htobe16(real_lid(path->remote_lid)),
+        .slid = htobe16(real_lid(path->local_lid)),
+        .flow_label = htobe32(path->flow_label),
+        .hop_limit = path->hop_limit,
+        .traffic_class = path->traffic_class,
+        .reversible = 1,
+        .numb_path = 1,
+        .pkey = htobe16(path->pkey),
+        .sl = path->sl,
+        .mtu_selector = SELECTOR_EXACTLY,
+        .mtu = path->mtu,
+        .rate_selector = SELECTOR_EXACTLY,
+        .rate = path->rate,
+        .packet_life_time_selector = SELECTOR_EXACTLY,
+        .packet_life_time = path->ack_timeout ? path->ack_timeout - 1 : 0,
+    };
+    shown->path_rec = &id->path_record;
+    shown->num_paths = 1;
+    shown->addr.addr.ibaddr.sgid = path->local_gid;
+    shown->addr.addr.ibaddr.dgid = path->remote_gid;
+}

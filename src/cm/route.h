@@ -1,0 +1,26 @@
+/* From IP addresses to devices and paths. */
+#pragma once
+
+#include "cm/id.h"
+
+/* An IPv4-mapped address counts as IPv4. Returns 0 or -EAFNOSUPPORT. */
+int address_parse(const struct sockaddr *socket_address, struct ip_address *address,
+                  uint16_t *port);
+
+/* Returns 1 if the address is one of this host's, 0 if not, or -errno. Takes no lock. */
+int address_is_local(const struct ip_address *address);
+
+/* The device that stands for a local address. */
+int address_device(const struct manager *manager, const struct ip_address *address);
+
+/* The path between the id's two ends, from its device. */
+struct cm_path route_find(const struct id *id);
+
+/* The same path as its other end sees it. */
+struct cm_path route_reverse(const struct cm_path *path);
+
+struct ibv_ah_attr route_address_vector(const struct id *id, const struct cm_path *path);
+
+/* Show the application the id's addresses and GIDs, or its path. */
+void route_publish_ends(struct id *id);
+void route_publish_path(struct id *id);

@@ -1,0 +1,200 @@
+#include "fabric/port_space.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/descriptor.h"
+#include "fabric/address.h"
+
+/* The sparse file is a stack of layers, each with a record for every port of every space. Those
+ * who share a port take its records from the bottom up. */
+enum {
+    PORT_COUNT = PORT_SPACE_COUNT << 16,
+    MAX_LAYERS = 4096,
+    EPHEMERAL_COUNT = LAST_EPHEMERAL_PORT - FIRST_EPHEMERAL_PORT + 1,
+};
+
+enum { RECORD_USED = 1, RECORD_REUSABLE = 2, RECORD_ONE_FAMILY = 4, RECORD_LISTENING = 8 };
+
+struct record {
+    uint64_t holder; /* 0 once it is released */
+    struct ip_address address;
+    uint8_t flags; /* without RECORD_USED, no higher layer has been used either */
+    uint8_t unused[6];
+};
+
+static uint32_t port_index(const struct binding *binding)
+{
+    return (uint32_t)binding->space << 16 | binding->port;
+}
+
+static off_t record_offset(const struct binding *binding, uint32_t layer)
+{
+    return ((off_t)layer * PORT_COUNT + port_index(binding)) * (off_t)sizeof(struct record);
+}
+
+/* Locked bytes have no bearing on the contents: first comes one for each port, then the lives. */
+static struct flock lock_on(uint64_t byte, short type)
+{
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+}
+
+static int set_lock(const struct port_space *ports, int command, uint64_t byte, short type)
+{
+    struct flock lock = lock_on(byte, type);
+    return TEMP_FAILURE_RETRY(fcntl(ports->file, command, &lock)) == 0 ? 0 : -errno;
+}
+
+static bool is_alive(const struct port_space *ports, uint64_t holder)
+{
+    if (holder == 0 || holder == ports->holder)
+        return holder != 0;
+    struct flock lock = lock_on(PORT_COUNT + holder, F_WRLCK);
+    return fcntl(ports->file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+int port_space_open(struct port_space *ports, const struct roster *roster, uint32_t seed)
+{
+    ports->holder = roster->incarnation * MEMBER_SLOTS + roster->member;
+    ports->next_ephemeral = seed;
+    mutex_init(&ports->mutex);
+    ports->file = openat(roster->directory, "ports", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (ports->file < 0)
+        return -errno;
+    int error = set_lock(ports, F_SETLK, PORT_COUNT + ports->holder, F_WRLCK);
+    if (error)
+        descriptor_close(&ports->file);
+    return error;
+}
+
+/* Reads one of the port's records. Returns false past the last. */
+static bool read_record(const struct port_space *ports, const struct binding *port, uint32_t layer,
+                        uint64_t *holder, struct binding *binding)
+{
+    struct record record;
+    if (layer == MAX_LAYERS ||
+        pread(ports->file, &record, sizeof record, record_offset(port, layer)) != sizeof record ||
+        !(record.flags & RECORD_USED))
+        return false;
+    *holder = record.holder;
+    *binding = (struct binding){
+        .address = record.address,
+        .reusable = record.flags & RECORD_REUSABLE,
+        .one_family = record.flags & RECORD_ONE_FAMILY,
+        .listening = record.flags & RECORD_LISTENING,
+    };
+    return true;
+}
+
+static int write_record(const struct port_space *ports, const struct binding *binding,
+                        uint64_t holder)
+{
+    struct record record = {
+        .holder = holder,
+        .address = binding->address,
+        .flags = RECORD_USED | (binding->reusable ? RECORD_REUSABLE : 0) |
+                 (binding->one_family ? RECORD_ONE_FAMILY : 0) |
+                 (binding->listening ? RECORD_LISTENING : 0),
+    };
+    off_t offset = record_offset(binding, binding->layer);
+    return pwrite(ports->file, &record, sizeof record, offset) < 0 ? -errno : 0;
+}
+
+bool binding_covers(const struct binding *binding, const struct ip_address *address)
+{
+    if (ip_is_wildcard(&binding->address))
+        return !binding->one_family || binding->address.version == address->version;
+    return ip_equal(&binding->address, address);
+}
+
+static bool conflict(const struct binding *a, const struct binding *b)
+{
+    if (a->reusable && b->reusable && !a->listening && !b->listening)
+        return false;
+    return binding_covers(a, &b->address) || binding_covers(b, &a->address);
+}
+
+enum claim { CLAIM_UNUSED_PORT, CLAIM_NAMED_PORT, CLAIM_AGAIN };
+
+/* Returns the layer that the binding may have, or -EADDRINUSE. Needs the port's lock. */
+static int find_layer(const struct port_space *ports, const struct binding *binding,
+                      enum claim claim)
+{
+    uint32_t layer = 0, found = claim == CLAIM_AGAIN ? binding->layer : MAX_LAYERS;
+    uint64_t holder;
+    for (struct binding other; read_record(ports, binding, layer, &holder, &other); layer++) {
+        if (layer == found)
+            continue;
+        if (is_alive(ports, holder)) {
+            if (claim == CLAIM_UNUSED_PORT || conflict(binding, &other))
+                return -EADDRINUSE;
+        } else if (found == MAX_LAYERS) {
+            found = layer;
+        }
+    }
+    if (found == MAX_LAYERS)
+        found = layer;
+    return found < MAX_LAYERS ? (int)found : -EADDRINUSE;
+}
+
+static int claim_port(const struct port_space *ports, struct binding *binding, enum claim claim)
+{
+    /* A port that another process is binding is not an unused one, so there is no need to wait. */
+    int error = set_lock(ports, claim == CLAIM_UNUSED_PORT ? F_SETLK : F_SETLKW,
+                         port_index(binding), F_WRLCK);
+    if (error)
+        return error == -EAGAIN || error == -EACCES ? -EADDRINUSE : error;
+    int layer = find_layer(ports, binding, claim);
+    if (layer >= 0)
+        binding->layer = (uint32_t)layer;
+    error = layer < 0 ? layer : write_record(ports, binding, ports->holder);
+    set_lock(ports, F_SETLK, port_index(binding), F_UNLCK);
+    return error;
+}
+
+static int claim_ephemeral(struct port_space *ports, struct binding *binding)
+{
+    for (unsigned tried = 0; tried < EPHEMERAL_COUNT; tried++) {
+        binding->port =
+            (uint16_t)(FIRST_EPHEMERAL_PORT + ports->next_ephemeral++ % EPHEMERAL_COUNT);
+        int error = claim_port(ports, binding, CLAIM_UNUSED_PORT);
+        if (error != -EADDRINUSE)
+            return error;
+    }
+    return -EADDRNOTAVAIL;
+}
+
+int port_space_bind(struct port_space *ports, struct binding *binding)
+{
+    mutex_lock(&ports->mutex);
+    int error = binding->port ? claim_port(ports, binding, CLAIM_NAMED_PORT)
+                              : claim_ephemeral(ports, binding);
+    mutex_unlock(&ports->mutex);
+    return error;
+}
+
+int port_space_update(struct port_space *ports, const struct binding *binding)
+{
+    struct binding copy = *binding;
+    mutex_lock(&ports->mutex);
+    int error = claim_port(ports, &copy, CLAIM_AGAIN);
+    mutex_unlock(&ports->mutex);
+    return error;
+}
+
+/* Needs no lock: nobody else writes a living member's record, and only the holder changes. */
+void port_space_release(const struct port_space *ports, const struct binding *binding)
+{
+    write_record(ports, binding, 0);
+}
+
+/* Takes no lock, so the answer may be out of date. The member that gets a request checks it. */
+uint32_t port_space_find_listener(const struct port_space *ports, const struct binding *wanted)
+{
+    uint64_t holder;
+    struct binding other;
+    for (uint32_t layer = 0; read_record(ports, wanted, layer, &holder, &other); layer++)
+        if (other.listening && binding_covers(&other, &wanted->address) && is_alive(ports, holder))
+            return (uint32_t)(holder % MEMBER_SLOTS);
+    return 0;
+}

@@ -1,0 +1,46 @@
+/* Which member holds which of the connection manager's ports.
+ *
+ * Bindings are records in the file `ports`. A record counts only while its member holds the lock
+ * that stands for its life, so those of a killed process need no cleaning. A member holds that one
+ * lock however many ports it has, and a port's own lock only while it binds. */
+#pragma once
+
+#include "base/mutex.h"
+#include "fabric/ip.h"
+#include "fabric/roster.h"
+
+enum { PORT_SPACE_COUNT = 4, FIRST_EPHEMERAL_PORT = 32768, LAST_EPHEMERAL_PORT = 60999 };
+
+struct port_space {
+    int file;
+    uint64_t holder;    /* this member's number and incarnation */
+    struct mutex mutex; /* file locks do not keep this process's threads apart */
+    uint32_t next_ephemeral;
+};
+
+struct binding {
+    struct ip_address address;
+    uint8_t space; /* below PORT_SPACE_COUNT */
+    uint16_t port;
+    bool reusable;   /* others that are reusable may share it, until one listens */
+    bool one_family; /* a wildcard leaves the other IP version alone */
+    bool listening;
+    uint32_t layer; /* which of the port's records it has */
+};
+
+/* Once in a process, since closing the file anywhere drops the locks. Returns 0 or -errno. */
+int port_space_open(struct port_space *ports, const struct roster *roster, uint32_t seed);
+
+/* Chooses the port if it is 0. Returns 0, -EADDRINUSE, -EADDRNOTAVAIL if none is left, or -errno.
+ */
+int port_space_bind(struct port_space *ports, struct binding *binding);
+
+/* Records changed flags. Returns 0, -EADDRINUSE if it may not listen, or another -errno. */
+int port_space_update(struct port_space *ports, const struct binding *binding);
+
+void port_space_release(const struct port_space *ports, const struct binding *binding);
+
+/* The member that listens at the address, space and port of `wanted`, or 0. */
+uint32_t port_space_find_listener(const struct port_space *ports, const struct binding *wanted);
+
+bool binding_covers(const struct binding *binding, const struct ip_address *address);
