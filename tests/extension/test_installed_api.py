@@ -8,7 +8,6 @@ from test_models_command import MODELS
 
 HERE = Path(__file__).resolve().parent
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-SANITIZE = [f"-fsanitize={name}" for name in os.environ["TEST_SANITIZERS"].split(",") if name]
 
 
 class InstalledApiTest(LauncherCase):
@@ -23,7 +22,7 @@ class InstalledApiTest(LauncherCase):
         self.assertNotIn("first", flags)
         self.output(os.environ["TEST_COMPILER"], *STRICT, *options, source, "-o", "program",
                     "-pthread", *shlex.split(flags), f"-Wl,-rpath,{self.prefix}/lib",
-                    *SANITIZE, LD_PRELOAD="")
+                    *os.environ["TEST_SANITIZER_FLAG"].split(), LD_PRELOAD="")
         return self.scratch / "program"
 
     def test_the_example_runs_on_every_model(self):
