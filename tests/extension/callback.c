@@ -96,7 +96,8 @@ TEST_EACH(firings_during_the_callback_bring_one_more_call, 3, 256)
 
 TEST(firings_that_wait_for_the_contexts_one_worker_merge)
 {
-    static struct watch busy, waiting;
+    static struct watch busy;
+    static struct watch waiting;
     occupy_worker(&busy, open_loop(SETUP()));
     struct end *end = open_loop(SETUP(.beside = busy.end));
     start_watching(&waiting, end, count_call);
@@ -110,7 +111,8 @@ TEST(firings_that_wait_for_the_contexts_one_worker_merge)
 
 TEST(another_context_has_its_own_worker)
 {
-    static struct watch busy, other;
+    static struct watch busy;
+    static struct watch other;
     occupy_worker(&busy, open_loop(SETUP()));
     start_watching(&other, open_loop(SETUP()), count_call);
     produce(other.end, 0, 1);
@@ -210,8 +212,10 @@ enum { BY_DESTROY, BY_CLOSE };
 
 TEST_EACH(a_callback_that_is_due_runs_before_its_cq_ends, BY_DESTROY, BY_CLOSE)
 {
-    static struct watch busy, waiting;
-    struct end *first = make_end(SETUP()), *second = make_end(SETUP(.beside = first));
+    static struct watch busy;
+    static struct watch waiting;
+    struct end *first = make_end(SETUP());
+    struct end *second = make_end(SETUP(.beside = first));
     connect_ends(first, first);
     connect_ends(second, second);
     occupy_worker(&busy, first);

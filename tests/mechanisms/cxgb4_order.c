@@ -13,7 +13,8 @@ TEST(a_send_overtakes_a_long_read_in_the_ring_and_is_polled_after_it)
     fill(end->buffer + LENGTH, LENGTH, 1);
     post_recv(end, 0, 0, 0);
     struct ibv_sge sges[2];
-    struct ibv_send_wr send = build_request(end, WORK(.id = 2), &sges[0]), *bad;
+    struct ibv_send_wr send = build_request(end, WORK(.id = 2), &sges[0]);
+    struct ibv_send_wr *bad;
     struct ibv_send_wr read = build_request(
         end, WORK(.opcode = IBV_WR_RDMA_READ, .id = 1, .length = LENGTH, .remote_offset = LENGTH),
         &sges[1]);
@@ -103,7 +104,8 @@ TEST(the_flush_waits_for_a_poll_and_bypasses_the_ring)
 
 TEST(a_flush_moves_other_qps_entries_to_the_software_queue_which_is_polled_first)
 {
-    struct end *end = open_loop(SETUP()), *other = open_sibling(end);
+    struct end *end = open_loop(SETUP());
+    struct end *other = open_sibling(end);
     produce(end, 0, 3);
     move_to(other, IBV_QPS_ERR);
     consume(end, 0, 1);
@@ -158,7 +160,8 @@ TEST(defect_a_flush_loses_or_doubles_unsignaled_and_parked_work)
 
 TEST(defect_receive_flushes_carry_the_queues_id)
 {
-    struct end *end = open_loop(SETUP()), *other = open_sibling(end);
+    struct end *end = open_loop(SETUP());
+    struct end *other = open_sibling(end);
     post_recv(end, 1, 0, 0);
     post_recv(other, 2, 0, 0);
     move_to(other, IBV_QPS_ERR);

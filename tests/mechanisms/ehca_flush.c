@@ -60,7 +60,9 @@ TEST(a_qp_on_an_srq_flushes_only_its_sends_and_at_once)
 
 TEST(queues_flush_in_the_order_they_joined_and_before_the_ring)
 {
-    struct end *end = open_loop(SETUP()), *first = open_sibling(end), *second = open_sibling(end);
+    struct end *end = open_loop(SETUP());
+    struct end *first = open_sibling(end);
+    struct end *second = open_sibling(end);
     produce(end, 3, 1);
     POST(second, .id = 2);
     POST(first, .id = 1);

@@ -115,8 +115,10 @@ TEST(posts_are_checked)
     REFUSED(EINVAL, try_post(&datagrams, WORK(.id = 1)));
 
     struct end *end = open_loop(SETUP(.with_srq = true));
-    struct ibv_send_wr atomic = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD}, *bad_send;
-    struct ibv_recv_wr receive = {0}, *bad_receive;
+    struct ibv_send_wr atomic = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD};
+    struct ibv_send_wr *bad_send;
+    struct ibv_recv_wr receive = {0};
+    struct ibv_recv_wr *bad_receive;
     REFUSED(EINVAL, ibv_post_send(end->qp, &atomic, &bad_send));
     REFUSED(ENODEV, ibv_post_recv(end->qp, &receive, &bad_receive));
 }

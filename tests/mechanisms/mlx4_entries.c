@@ -70,7 +70,8 @@ TEST(failures_make_error_entries)
     struct end *end = open_loop(SETUP());
     end->lkey ^= 0x100;
     produce(end, 0, 2);
-    const struct mlx4_err_cqe *failed = slot_at(end->send_cq, 0), *flushed = failed + 1;
+    const struct mlx4_err_cqe *failed = slot_at(end->send_cq, 0);
+    const struct mlx4_err_cqe *flushed = failed + 1;
     assert_int_equal(failed->owner_sr_opcode, MLX4_CQE_IS_SEND_MASK | MLX4_CQE_OPCODE_ERROR);
     assert_int_equal(failed->syndrome, MLX4_CQE_SYNDROME_LOCAL_PROT_ERR);
     assert_int_equal(flushed->syndrome, MLX4_CQE_SYNDROME_WR_FLUSH_ERR);

@@ -127,7 +127,8 @@ TEST(srq_slots_are_named_by_entries_and_reused_as_they_are_freed)
 {
     struct end *early = open_loop(SETUP(.with_srq = true, .depth = 2));
     struct end *late = open_loop(SETUP(.beside = early, .srq = early->srq));
-    const struct mlx4_cqe *first = receive_entry(early, 10), *second = receive_entry(late, 11);
+    const struct mlx4_cqe *first = receive_entry(early, 10);
+    const struct mlx4_cqe *second = receive_entry(late, 11);
     assert_int_not_equal(first->wqe_index, second->wqe_index);
     REFUSED(ENOMEM, try_post_recv(early, 0, 0, 0));
     expect_received(late, 11, 0);
@@ -152,7 +153,8 @@ TEST(cleaning_frees_the_srq_slots_of_dropped_receives)
 TEST_EACH(cleaning_keeps_each_slots_owner_bit, 0, 5, 13)
 {
     enum { DROPPED = 0x52 };
-    struct end *end = open_at((uint32_t)variant), *other = open_sibling(end);
+    struct end *end = open_at((uint32_t)variant);
+    struct end *other = open_sibling(end);
     interleave(end, other, 7, DROPPED);
     destroy_qp(other);
     assert_int_equal(view_of(end->send_cq).consumer, variant + 3);

@@ -32,7 +32,8 @@ TEST(entries_follow_the_header_page)
     POST(end, .opcode = IBV_WR_SEND_WITH_IMM, .id = 7, .length = 33, .immediate = 0x01020304);
     expect_done(end, 7);
 
-    const struct pvrdma_cqe *sent = slot_at(end->send_cq, 0), *received = view.entries;
+    const struct pvrdma_cqe *sent = slot_at(end->send_cq, 0);
+    const struct pvrdma_cqe *received = view.entries;
     assert_int_equal(sent->wr_id, 7);
     assert_int_equal(sent->opcode, PVRDMA_WC_SEND);
     assert_int_equal(received->wr_id, 0x1122334455667788);
@@ -47,7 +48,8 @@ TEST(entries_follow_the_header_page)
 
 TEST(a_planted_entry_fills_every_field_whatever_its_status)
 {
-    struct end *end = open_at(0), *other = open_sibling(end);
+    struct end *end = open_at(0);
+    struct end *other = open_sibling(end);
     for (uint32_t status = PVRDMA_WC_SUCCESS; status <= PVRDMA_WC_GENERAL_ERR; status++) {
         *(struct pvrdma_cqe *)produce_entry(end, 0) =
             (struct pvrdma_cqe){.wr_id = 1,
@@ -147,7 +149,8 @@ TEST(doorbells_carry_the_handle_and_only_an_empty_ring_rings_for_a_poll)
 TEST_EACH(a_reset_slides_the_survivors_towards_the_tail, 0, 5, 13)
 {
     enum { DROPPED = 0xa4 };
-    struct end *end = open_at((uint32_t)variant), *other = open_sibling(end);
+    struct end *end = open_at((uint32_t)variant);
+    struct end *other = open_sibling(end);
     interleave(end, other, SLOTS, DROPPED);
     move_to(other, IBV_QPS_RESET);
     assert_int_equal(header_of(end->send_cq)->head, (variant + 3) % (2 * SLOTS));
@@ -168,7 +171,8 @@ TEST(defect_cleaning_advances_the_head_in_mid_walk)
 {
     enum { DROPPED = 0xd0 };
     require(page_size() == HEADER_BYTES, "pages of 4 KiB");
-    struct end *end = open_at(11), *other = open_sibling(end);
+    struct end *end = open_at(11);
+    struct end *other = open_sibling(end);
     interleave(end, other, SLOTS, DROPPED);
     guarded_header = control_of(end->send_cq);
     struct sigaction action = {.sa_handler = on_header_write, .sa_flags = SA_RESETHAND};
@@ -181,7 +185,8 @@ TEST(defect_cleaning_advances_the_head_in_mid_walk)
 
 TEST(defect_cleaning_trusts_an_invalid_tail)
 {
-    struct end *end = open_at(0), *other = open_sibling(end);
+    struct end *end = open_at(0);
+    struct end *other = open_sibling(end);
     interleave(end, other, 3, 0x2);
     struct header *header = header_of(end->send_cq);
     header->tail += 2 * SLOTS;

@@ -43,7 +43,8 @@ static bool is_cxgb4, is_ehca;
 
 #define FOR_EACH_QUEUE(queue, of_cq)                                                               \
     for (struct qp *user = qps; user < qps + QP_COUNT; user++)                                     \
-        for (struct queue *queue = user->queues; (queue) < user->queues + QUEUE_COUNT; (queue)++)  \
+        for (struct queue * (queue) = user->queues; (queue) < user->queues + QUEUE_COUNT;          \
+             (queue)++)                                                                            \
             if ((queue)->cq == (of_cq))
 
 static uint32_t below(uint32_t bound)
@@ -352,7 +353,8 @@ static void take_step(void)
         {arm_a_cq, 4},     {resize_a_cq, 3},     {reset, 3},      {replace, 2},
         {flush, 2},        {drain, 1},
     };
-    uint32_t roll = below(100), step = 0;
+    uint32_t roll = below(100);
+    uint32_t step = 0;
     while (roll >= steps[step].percent)
         roll -= steps[step++].percent;
     steps[step].run(&qps[below(QP_COUNT)]);

@@ -175,7 +175,8 @@ TEST(the_receive_that_failed_comes_first_with_its_cause)
 
 TEST(posts_are_checked)
 {
-    struct end *end = open_at(0), *no_reads = open_loop(SETUP(.reads = 0));
+    struct end *end = open_at(0);
+    struct end *no_reads = open_loop(SETUP(.reads = 0));
     REFUSED(EINVAL, try_post(no_reads, WORK(.opcode = IBV_WR_RDMA_READ, .length = 8)));
     REFUSED(EINVAL, try_post(no_reads, WORK(.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8)));
     REFUSED(EINVAL, try_post(end, WORK(.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD)));

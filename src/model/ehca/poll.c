@@ -264,7 +264,8 @@ int ehca_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
     struct ehca_cq *cq = ehca_cq_of(base);
     if (UNLIKELY(count < 1))
         return -EINVAL;
-    int polled = poll_flushes(&cq->driver.flushing_sends, count, wc), never_fails = 0;
+    int polled = poll_flushes(&cq->driver.flushing_sends, count, wc);
+    int never_fails = 0;
     polled += poll_flushes(&cq->driver.flushing_receives, count - polled, wc + polled);
     cq->driver.taken = 0;
     polled += poll_each(base, count - polled, wc + polled, &never_fails, poll_ring);
