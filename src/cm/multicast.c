@@ -5,7 +5,7 @@
 #include "cm/events.h"
 #include "cm/route.h"
 
-enum { FIRST_MULTICAST_LID = 0xc000, MULTICAST_LIDS = 0x3fff, MULTICAST_QPN = QPN_MASK };
+enum { FIRST_MULTICAST_LID = 0xc000, MULTICAST_LIDS = 0x3fff };
 
 struct membership {
     struct list node;
