@@ -7,6 +7,14 @@
 void grh_build(struct ibv_grh *grh, const struct port_address *from, const struct path *path,
                uint32_t payload_bytes, bool immediate);
 
+/* How current adapters number the RoCE v2 headers. UCX drops a datagram whose number is wrong. */
+enum grh_type { GRH_TYPE_IPV6 = 1, GRH_TYPE_IPV4 = 2 };
+
+static inline enum grh_type grh_type_of(const uint8_t *header)
+{
+    return header[0] >> 4 == 6 ? GRH_TYPE_IPV6 : GRH_TYPE_IPV4;
+}
+
 /* The route back to the sender of a header that `port` received, which need not be aligned.
  * Returns 0, -EPROTONOSUPPORT if it is no header, or -ENOENT if it was not for this port. */
 int grh_reverse(const void *header, const struct port_address *port,

@@ -1,6 +1,7 @@
 /* The responder's use of receives. */
 #include "core/responder.h"
 
+#include "core/grh.h"
 #include "core/qp.h"
 #include "core/window.h"
 
@@ -109,6 +110,14 @@ static struct answer store_in_receive(struct qp *qp, const struct packet *packet
     };
 }
 
+static uint8_t datagram_sl(const struct qp *qp, const struct packet *packet, const void *payload)
+{
+    bool has_ip_header = qp->port->ethernet && (packet->flags & PACKET_GRH);
+    if (has_ip_header && qp->driver.model->profile.sl_is_header_type)
+        return (uint8_t)grh_type_of(payload);
+    return packet->datagram.sl;
+}
+
 struct answer responder_on_datagram(struct qp *qp, const struct packet *packet, const void *payload)
 {
     uint32_t offset = packet->flags & PACKET_GRH ? 0 : GRH_BYTES;
@@ -123,7 +132,7 @@ struct answer responder_on_datagram(struct qp *qp, const struct packet *packet, 
         struct completion completion = arrival(qp, packet, length);
         completion.flags |= packet->flags & PACKET_GRH ? IBV_WC_GRH : 0;
         completion.slid = packet->datagram.slid;
-        completion.sl = packet->datagram.sl;
+        completion.sl = datagram_sl(qp, packet, payload);
         complete_receive(qp, &completion);
     }
     return answer;

@@ -115,6 +115,7 @@ struct model_profile {
     int too_many_cqs;                /* the errno, if it is not ENOMEM */
     int other_cq_flags;              /* the errno, if it is not EOPNOTSUPP */
     bool ah_needs_grh;
+    bool sl_is_header_type; /* in the completion of a datagram received on Ethernet */
     bool events_by_worker; /* channel events too go through the device's worker */
 };
 

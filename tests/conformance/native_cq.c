@@ -107,3 +107,12 @@ TEST(qp_can_be_destroyed_inside_an_extended_poll)
     assert_int_equal(cq->wr_id, 9);
     ibv_end_poll(cq);
 }
+
+TEST_EACH(sl_of_a_roce_datagram_is_its_header_type, 0, 1)
+{
+    static const uint8_t type_of_gid[] = {1, 2};
+    struct end *end = open_loop(SETUP(.type = IBV_QPT_UD, .global = true, .gid_index = variant));
+    post_recv(end, 1, 0, GRH_BYTES);
+    POST(end, .id = 1);
+    assert_int_equal(expect_received(end, 1, GRH_BYTES).sl, type_of_gid[variant]);
+}

@@ -227,6 +227,7 @@ const struct model native_model = {
     .profile.features = FEATURE_EXTENDED_CQ | FEATURE_WALLCLOCK | FEATURE_EXTENDED_QP |
                         FEATURE_REREGISTRATION | FEATURE_DEVICE_MEMORY | FEATURE_ON_DEMAND_PAGING |
                         FEATURE_PARENT_DOMAINS | FEATURE_NULL_REGION,
+    .profile.sl_is_header_type = true,
     .profile.timestamp_mask = UINT64_MAX,
     .profile.cq_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
     .cq_bytes = sizeof(struct native_cq),
