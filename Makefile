@@ -10,7 +10,7 @@ SAMPLES ?= 9
 BUILD_PACKAGES := gcc libc6-dev cmake libibverbs-dev librdmacm-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 ibverbs-utils perftest
 TEST_PACKAGES := $(DEMO_PACKAGES) ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
-                 util-linux g++ pkg-config
+                 util-linux rdmacm-utils g++ pkg-config
 BENCH_PACKAGES := $(TEST_PACKAGES) ucx-utils
 LINT_PACKAGES := $(TEST_PACKAGES) git clang clang-format clang-tidy shellcheck flake8 mypy
 

@@ -35,6 +35,13 @@ class Rig:
         with self.fabric() as fabric:
             return named_value(name, fabric.run(shlex.quote(str(self.build / "bench/idle"))))
 
+    def connections(self, name: str) -> float:
+        line = f"{shlex.quote(str(self.build / 'bench/connections'))} {name}"
+        with self.fabric() as fabric:
+            outputs = fabric.run_cm_pair(f"{self.pin_server} {line} server",
+                                         f"{self.pin_client} {line} client")
+        return named_value(name, outputs.client)
+
     def perftest(self, line: str, column: str, options: str = "") -> float:
         with self.fabric(options) as fabric:
             outputs = fabric.run_pair(f"{self.pin_server} {line} -F",

@@ -61,6 +61,10 @@ def idle(name: str, unit: str) -> Measure:
     return Measure(unit, lambda rig: rig.idle(name), by_distance=False)
 
 
+def connections(name: str, unit: str) -> Measure:
+    return Measure(unit, lambda rig: rig.connections(name), by_distance=False)
+
+
 # Samples are short, so that the cores seldom move during one.
 MEASURES = {
     "send_lat_8": latency(SEND_LAT_8),
@@ -77,6 +81,8 @@ MEASURES = {
     "send_system_calls": system_calls("ib_send_lat -s 8"),
     "idle_cpu": idle("idle_cpu", "%"),
     "idle_memory": idle("idle_memory", "MiB"),
+    "cm_rate": connections("cm_rate", "/s"),
+    "cm_held": connections("cm_held", "connections"),
 
     "ucx_tag_lat_8": ucx_latency("-t tag_lat -s 8 -n 200000"),
     "ucx_tag_rate_8": ucx_message_rate("-t tag_bw -s 8 -n 1000000"),
@@ -100,6 +106,8 @@ ROWS = (
     Row("read_lat_8", "cross_memory_8"),
     Row("write_bw_1m", "cross_memory_1m"),
     Row("read_bw_1m", "cross_memory_1m"),
+    Row("cm_rate", None, ">=", 2000),
+    Row("cm_held", None, ">=", 10000),
     # The next two should be zero. Their bounds allow for the noise of the method.
     Row("send_system_calls", None, "<=", 0.001),
     Row("idle_cpu", None, "<=", 0.05),

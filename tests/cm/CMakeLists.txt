@@ -1,0 +1,26 @@
+# The codec and the state machine, on their own.
+foreach(topic codec state_machine)
+  add_executable(cm_${topic} ${topic}.c)
+  target_link_libraries(cm_${topic} PRIVATE adapter test_support)
+  add_test(NAME cm.${topic} COMMAND cm_${topic})
+  set_tests_properties(cm.${topic} PROPERTIES TIMEOUT 120)
+endforeach()
+
+add_library(cm_support STATIC ids.c)
+target_link_libraries(cm_support PUBLIC test_support ${SYSTEM_RDMACM} ${CMAKE_DL_LIBS})
+
+foreach(topic addresses channels connections datagrams lost_peers)
+  add_executable(cm_${topic} ${topic}.c)
+  target_link_libraries(cm_${topic} PRIVATE cm_support)
+  foreach(layer ethernet infiniband)
+    add_fabric_test(NAME cm.${topic}.${layer} OPTIONS --devices 2 --link-layer ${layer}
+      COMMAND $<TARGET_FILE:cm_${topic}>)
+  endforeach()
+endforeach()
+
+foreach(topic addresses lost_peers)
+  add_fabric_test(NAME cm.${topic}.pid-namespaces OPTIONS --devices 2
+    COMMAND $<TARGET_FILE:cm_${topic}> --pid-namespaces)
+endforeach()
+
+add_python_tests(cm test_stock_programs.py)

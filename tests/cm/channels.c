@@ -1,0 +1,132 @@
+/* Event channels, acknowledgement and migration, and the calls of rdma-core 65. */
+#include <dlfcn.h>
+#include <rdma/rsocket.h>
+#include <sys/epoll.h>
+
+#include "ids.h"
+
+enum { ADDRINFO_RESOLVED = 16, ADDRINFO_ERROR, USER_EVENT };
+
+/* The installed library, which tests link with, may be too old to have it. */
+#define NEWER(name, type, ...) ((type(*)(__VA_ARGS__))MADE(dlsym(RTLD_DEFAULT, #name)))
+
+static struct rdma_cm_id *id_with_event(void)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    OK(rdma_resolve_addr(id, NULL, ADDRESS(LOOPBACK, 7), 1));
+    return id;
+}
+
+TEST(a_channel_is_readable_while_an_event_waits)
+{
+    struct rdma_cm_id *id = id_with_event();
+    struct rdma_cm_event *event;
+    set_nonblocking(id->channel->fd);
+    await_cm_event(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+    expect_no_cm_event(id);
+    FAILS(EAGAIN, rdma_get_cm_event(id->channel, &event));
+}
+
+TEST(destroying_leaves_no_event_and_no_descriptor)
+{
+    new_id(RDMA_PS_TCP);
+    size_t descriptors = count_descriptors();
+    struct rdma_cm_id *id = id_with_event();
+    struct rdma_event_channel *channel = id->channel;
+    OK(rdma_destroy_id(id));
+    assert_false(is_readable(channel->fd, 0));
+    rdma_destroy_event_channel(channel);
+
+    OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP));
+    OK(rdma_resolve_addr(id, NULL, ADDRESS(LOOPBACK, 7), 1));
+    add_qp(id);
+    rdma_destroy_ep(id);
+    assert_int_equal(count_descriptors(), descriptors);
+}
+
+static void *destroy(void *id)
+{
+    OK(rdma_destroy_id(id));
+    return NULL;
+}
+
+static void *make_synchronous(void *id)
+{
+    OK(rdma_migrate_id(id, NULL));
+    OK(rdma_resolve_route(id, 1));
+    assert_int_equal(((struct rdma_cm_id *)id)->event->event, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    FAILS(EINVAL, rdma_migrate_id(id, NULL));
+    return NULL;
+}
+
+TEST_EACH(destruction_and_migration_wait_for_acknowledgement, false, true)
+{
+    struct rdma_cm_id *id = id_with_event();
+    struct rdma_cm_event *event = take_cm_event(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+    pthread_t thread = start_thread(variant ? make_synchronous : destroy, id);
+    expect_blocked(thread);
+    OK(rdma_ack_cm_event(event));
+    join_thread(thread);
+}
+
+PAIR_TEST(waiting_requests_migrate_with_their_listener)
+{
+    struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
+    if (is_requester()) {
+        OK(rdma_connect(id, PARAMETERS()));
+        OK(rdma_destroy_id(id));
+        return;
+    }
+    struct rdma_event_channel *old = id->channel, *new = MADE(rdma_create_event_channel());
+    assert_true(is_readable(old->fd, PATIENCE_MS));
+    OK(rdma_migrate_id(id, new));
+    assert_ptr_equal(id->channel, new);
+    id = take_request(id);
+    assert_ptr_equal(id->channel, new);
+    await_cm_event(id, RDMA_CM_EVENT_REJECTED, 4);
+    assert_false(is_readable(old->fd, 0));
+    rdma_destroy_event_channel(old);
+}
+
+TEST(an_application_writes_its_own_events)
+{
+    int (*write_event)(struct rdma_cm_id *, int, int, uint64_t) =
+        NEWER(rdma_write_cm_event, int, struct rdma_cm_id *, int, int, uint64_t);
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    const uint64_t argument = 0x1122334455667788;
+    FAILS(EINVAL, write_event(id, RDMA_CM_EVENT_ESTABLISHED, 0, 0));
+    OK(write_event(id, USER_EVENT, 42, argument));
+    assert_memory_equal(&take_cm_event(id, USER_EVENT, 42)->param, &argument, sizeof argument);
+}
+
+TEST(names_resolve_by_events)
+{
+    typedef const struct rdma_addrinfo *hints;
+    int (*resolve_name)(struct rdma_cm_id *, const char *, const char *, hints) =
+        NEWER(rdma_resolve_addrinfo, int, struct rdma_cm_id *, const char *, const char *, hints);
+    int (*query)(struct rdma_cm_id *, struct rdma_addrinfo **) =
+        NEWER(rdma_query_addrinfo, int, struct rdma_cm_id *, struct rdma_addrinfo **);
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    struct rdma_addrinfo *info;
+    OK(resolve_name(id, "localhost", "9", &(struct rdma_addrinfo){.ai_flags = RAI_NUMERICHOST}));
+    await_cm_event(id, ADDRINFO_ERROR, -ENODATA);
+    FAILS(ENOENT, query(id, &info));
+    OK(resolve_name(id, LOOPBACK, "9", NULL));
+    await_cm_event(id, ADDRINFO_RESOLVED, 0);
+    OK(query(id, &info));
+    expect_address(info->ai_dst_addr, LOOPBACK, 9);
+    rdma_freeaddrinfo(info);
+}
+
+TEST(repoll_watches_a_channel)
+{
+    int fd = id_with_event()->channel->fd, set = NEWER(repoll_create, int, int)(0);
+    struct epoll_event wanted = {.events = EPOLLIN, .data.u32 = 5}, seen;
+    OK(NEWER(repoll_ctl, int, int, int, int, struct epoll_event *)(set, EPOLL_CTL_ADD, fd,
+                                                                   &wanted));
+    assert_int_equal(NEWER(repoll_wait, int, int, struct epoll_event *, int, int)(set, &seen, 1, 0),
+                     1);
+    assert_int_equal(seen.data.u32, 5);
+    FAILS(EBADF, rclose(fd));
+    OK(rclose(set));
+}
