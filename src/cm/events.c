@@ -90,9 +90,10 @@ int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status,
         return -ENOMEM;
     /* Older headers have no name for this member of the union. */
     memcpy(&event->notice.rdma.param, &argument, sizeof argument);
-    manager_lock(id->manager);
+    struct manager *manager = id->manager;
+    manager_lock(manager);
     cm_event_raise(event);
-    manager_unlock(id->manager);
+    manager_unlock(manager);
     return 0;
 }
 

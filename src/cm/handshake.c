@@ -52,25 +52,68 @@ static int make_offer(const struct id *id, const struct rdma_conn_param *paramet
     return put_private_data(message, parameters->private_data, parameters->private_data_len);
 }
 
-/* A request that nobody listens for goes to this process, which refuses it as any other would. */
-static struct cm_peer find_server(const struct id *id)
+/* Runs under the lock, which a cancelled thread would keep. */
+static uint32_t find_server(const struct id *id)
 {
-    const struct manager *manager = id->manager;
     struct binding wanted = {
         .address = id->ends.destination,
         .space = id->binding.space,
         .port = id->ends.destination_port,
     };
-    uint32_t member = port_space_find_listener(&manager->ports, &wanted);
-    return (struct cm_peer){
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    uint32_t member = port_space_find_listener(&id->manager->ports, &wanted);
+    pthread_setcancelstate(cancel_state, NULL);
+    return member;
+}
+
+/* On hardware a client takes milliseconds to get here, and programs such as perftest count on that
+ * to let their server start listening. So a request looks for its listener for a while. */
+#define FIRST_PAUSE MILLISECOND
+#define LAST_PAUSE (128 * MILLISECOND)
+
+struct search {
+    struct id *id;
+    struct timer timer;
+    uint64_t pause;
+    struct cm_message request;
+};
+
+void handshake_stop_search(struct id *id)
+{
+    if (id->search)
+        timer_stop(&id->search->timer);
+    free(id->search);
+    id->search = NULL;
+}
+
+static void look_for_server(struct timer *timer)
+{
+    struct search *search = CONTAINER_OF(timer, struct search, timer);
+    struct id *id = search->id;
+    struct manager *manager = id->manager;
+    uint32_t member = find_server(id);
+    if (!member && search->pause <= LAST_PAUSE) {
+        engine_start_timer(home_engine(&manager->management->home), timer, search->pause);
+        search->pause *= 2;
+        return;
+    }
+    /* A request that nobody listens for goes to this process, which refuses it as any would. */
+    struct cm_peer server = {
         .member = member ? member : manager->agent.member,
-        .device = (uint8_t)address_device(manager, &wanted.address),
+        .device = (uint8_t)address_device(manager, &id->ends.destination),
     };
+    int error = cm_connect(&manager->agent, &server, &search->request, id, &id->connection);
+    struct cm_event *event = error ? cm_event_create(id, RDMA_CM_EVENT_CONNECT_ERROR, error) : NULL;
+    if (event)
+        cm_event_raise(event);
+    handshake_stop_search(id);
 }
 
 int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameters)
 {
     struct id *id = id_of(handle);
+    struct manager *manager = id->manager;
     if (id->state != ID_ROUTE_RESOLVED)
         return -EINVAL;
     struct cm_message request = {
@@ -82,15 +125,19 @@ int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameter
     if (error)
         return error;
     cm_put_ip_header(&request, &id->ends);
-    struct cm_peer server = find_server(id);
+    struct search *search = malloc(sizeof *search);
+    if (!search)
+        return -ENOMEM;
+    *search = (struct search){.id = id, .pause = FIRST_PAUSE, .request = request};
+    timer_init(&search->timer, look_for_server);
 
-    manager_lock(id->manager);
+    manager_lock(manager);
     id->local = request.offer;
-    error = cm_connect(&id->manager->agent, &server, &request, id, &id->connection);
-    if (!error)
-        id->state = ID_CONNECTING;
-    manager_unlock(id->manager);
-    return error;
+    id->state = ID_CONNECTING;
+    id->search = search;
+    look_for_server(&search->timer);
+    manager_unlock(manager);
+    return 0;
 }
 
 static int accept_locked(struct id *id, const struct rdma_conn_param *parameters)

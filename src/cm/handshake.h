@@ -11,6 +11,9 @@ int id_establish(struct cm_handle *handle);
 int id_notify_established(struct cm_handle *handle);
 int id_disconnect(struct cm_handle *handle);
 
+/* Needs the lock. Drops a request that has not yet found its listener. */
+void handshake_stop_search(struct id *id);
+
 /* See struct cm_agent_user. */
 int handshake_on_request(struct cm_connection *connection, const struct cm_message *request);
 void handshake_on_news(struct cm_connection *connection, enum cm_news news,

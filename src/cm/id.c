@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cm/events.h"
+#include "cm/handshake.h"
 #include "cm/multicast.h"
 
 /* That of the IPoIB broadcast group, as subnet managers set it up by default. */
@@ -89,6 +90,7 @@ static void close_id(struct id *id, struct list *closed)
     list_remove(&id->on_listeners);
     list_remove(&id->on_all);
     list_append(closed, &id->on_all);
+    handshake_stop_search(id);
     if (id->connection)
         cm_abandon(id->connection);
     id->connection = NULL;

@@ -31,6 +31,7 @@ struct id {
     int one_family, ack_timeout; /* options, or UNSET */
     uint8_t type_of_service;
 
+    struct search *search; /* for a listener, before there is a connection */
     struct cm_connection *connection;
     struct cm_offer local, remote;
     bool has_remote;

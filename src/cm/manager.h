@@ -39,11 +39,12 @@ static inline void manager_unlock(struct manager *manager)
     engine_unlock(home_engine(&manager->management->home));
 }
 
-#define WITH_MANAGER_LOCK(manager, call)                                                           \
+#define WITH_MANAGER_LOCK(which, call)                                                             \
     __extension__({                                                                                \
-        manager_lock(manager);                                                                     \
+        struct manager *managing = (which);                                                        \
+        manager_lock(managing);                                                                    \
         int managed_result = (call);                                                               \
-        manager_unlock(manager);                                                                   \
+        manager_unlock(managing);                                                                  \
         managed_result;                                                                            \
     })
 

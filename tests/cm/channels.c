@@ -5,7 +5,9 @@
 
 #include "ids.h"
 
-enum { ADDRINFO_RESOLVED = 16, ADDRINFO_ERROR, USER_EVENT };
+#define ADDRINFO_RESOLVED 16
+#define ADDRINFO_ERROR 17
+#define USER_EVENT 18
 
 /* The installed library, which tests link with, may be too old to have it. */
 #define NEWER(name, type, ...) ((type(*)(__VA_ARGS__))MADE(dlsym(RTLD_DEFAULT, #name)))

@@ -66,7 +66,7 @@ PAIR_TEST_EACH(nobody_listens_at_another_address_or_space, IPV4, IPV6, SECOND_DE
 PAIR_TEST_EACH(private_data_arrives_up_to_its_limit, 0, 55)
 {
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
-    uint8_t asking = REQUEST_ROOM - variant, replying = REPLY_ROOM - variant;
+    uint8_t asking = (uint8_t)(REQUEST_ROOM - variant), replying = (uint8_t)(REPLY_ROOM - variant);
     if (is_requester()) {
         FAILS(EINVAL, rdma_connect(id, WITH_DATA(REQUEST_ROOM + 1)));
         OK(rdma_connect(id, WITH_DATA(asking)));
@@ -105,6 +105,21 @@ PAIR_TEST_EACH(a_refusal_has_its_reason, BY_REJECT, BY_REJECT_ECE, BY_DESTROYING
         FAILS(EINVAL, rdma_reject(id, pattern_bytes(), REJECT_ROOM + 1));
         OK((variant ? rdma_reject_ece : rdma_reject)(id, pattern_bytes(), REJECT_ROOM));
     }
+}
+
+TEST(a_request_finds_a_listener_that_is_a_moment_late)
+{
+    struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *id = new_id(RDMA_PS_TCP);
+    OK(rdma_bind_addr(listener, ADDRESS(LOOPBACK, 0)));
+    struct rdma_cm_id *impatient = new_id(RDMA_PS_TCP);
+    resolve(impatient, LOOPBACK, port_of(listener));
+    resolve(id, LOOPBACK, port_of(listener));
+    OK(rdma_connect(impatient, PARAMETERS()));
+    OK(rdma_destroy_id(impatient));
+    OK(rdma_connect(id, PARAMETERS()));
+    OK(rdma_listen(listener, 1));
+    assert_int_equal(rdma_get_dst_port(take_request(listener)), rdma_get_src_port(id));
+    expect_no_cm_event(listener);
 }
 
 PAIR_TEST(a_client_that_gives_up_rejects_its_request)

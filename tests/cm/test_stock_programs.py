@@ -6,8 +6,6 @@ from harness import perftest
 from harness.processes import Process, wait_for_success, wait_until
 from installed import LINK_LAYERS, user_fabric
 
-PORT = 7471
-
 
 class Stock(unittest.TestCase):
     def pairs(self, server, client):
@@ -15,7 +13,7 @@ class Stock(unittest.TestCase):
         outputs = []
         for layer in LINK_LAYERS:
             with user_fabric(f"{layer} --devices 2") as fabric:
-                outputs.append(fabric.run_cm_pair(f"{server} -p {PORT}", f"{client} -p {PORT}"))
+                outputs.append(fabric.run_cm_pair(server, client))
         return outputs
 
 
@@ -53,7 +51,9 @@ class MulticastTest(unittest.TestCase):
     def test_mckey(self):
         line = "stdbuf -oL mckey -m 239.1.2.3 -b 127.0.0.1"
         with user_fabric() as fabric, Process(fabric.command(line)) as receiver:
-            wait_until(lambda: "receiving data transfers" in receiver.output(), receiver)
+            wait_until(lambda: "mckey: joined" in receiver.output()
+                       or receiver.child.poll() is not None, receiver)
+            self.assertIn("mckey: joined", receiver.output())
             fabric.run(f"{line} -s -o")
             wait_for_success(receiver)
             self.assertIn("data transfers complete", receiver.output())
