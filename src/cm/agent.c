@@ -7,7 +7,6 @@
 
 enum {
     IDS_PER_MEMBER = (UINT64_C(1) << 32) / MEMBER_SLOTS,
-    SERVICE_TIMEOUT = 24,  /* 69 s: what an MRA asks for */
     SIDR_ASKS_WITHIN = 24, /* a SIDR_REQ does not say for how long it will be repeated */
 };
 
@@ -124,7 +123,7 @@ static void ask_for_patience(struct cm_connection *connection, enum cm_subject s
 {
     cm_send(connection, &(struct cm_message){.kind = CM_MRA,
                                              .subject = subject,
-                                             .service_timeout = SERVICE_TIMEOUT});
+                                             .service_timeout = CM_SERVICE_TIMEOUT});
 }
 
 static void on_repeated_request(struct cm_connection *connection, const struct cm_message *request)

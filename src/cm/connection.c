@@ -22,10 +22,9 @@ void cm_start_timer(struct cm_connection *connection, uint8_t exponent)
     start_timer(connection, duration(exponent));
 }
 
-static void wait_out_all_retries(struct cm_connection *connection)
+static uint64_t all_retries(const struct cm_connection *connection)
 {
-    connection->retries_left = 0;
-    start_timer(connection, (connection->max_retries + 1) * duration(connection->response_timeout));
+    return (connection->max_retries + 1) * duration(connection->response_timeout);
 }
 
 void cm_report(struct cm_connection *connection, enum cm_news news,
@@ -46,10 +45,13 @@ void cm_enter(struct cm_connection *connection, enum cm_state state)
     } else if (lossy && awaits_answer) {
         connection->retries_left = connection->max_retries;
         cm_start_timer(connection, connection->response_timeout);
-    } else if (state == CM_DREQ_SENT || (state == CM_CLOSED && lossy && connection->passive)) {
-        /* The peer's program may never answer a DREQ. A closed connection stays to know a repeated
-         * request from a new one. */
-        wait_out_all_retries(connection);
+    } else if (state == CM_DREQ_SENT) {
+        /* The peer's program may never answer. */
+        connection->retries_left = 0;
+        start_timer(connection, all_retries(connection));
+    } else if (state == CM_CLOSED && lossy && connection->passive) {
+        /* It stays to know a repeated request, which our MRA may have put off, from a new one. */
+        start_timer(connection, all_retries(connection) + duration(CM_SERVICE_TIMEOUT));
     }
 }
 

@@ -3,6 +3,8 @@
 
 #include "cm/connection.h"
 
+enum { CM_SERVICE_TIMEOUT = 24 }; /* 69 s: what an MRA asks for */
+
 /* In agent.c. */
 
 /* `request` is the REQ or SIDR_REQ, sent or received. Returns NULL if memory has run out. */

@@ -151,7 +151,7 @@ TEST_EACH(a_lost_refusal_is_repeated, CM_REQ, CM_SIDR_REQ)
         OK(cm_reject(hosts[SERVER].connection, &(struct cm_message){.reason = CM_REJECT_CONSUMER}));
         cm_abandon(hosts[SERVER].connection);
         hosts[SERVER].connection = NULL;
-        run_for(100);
+        run_for(200);
         assert_int_equal(hosts[SERVER].requests, 1);
         EXPECT_NEWS(CLIENT, [CM_NEWS_REFUSAL] = 1);
         expect_nothing_left();
