@@ -102,6 +102,13 @@ TEST_EACH(qp_types, QP_TYPES)
     EXPECT_CREATION(adapter_has_type(variant) ? 0 : EINVAL, end, qp_type, variant);
 }
 
+TEST(qp_types_of_xrc)
+{
+    struct end *end = open_end(SETUP());
+    assert_int_equal(!!(end->limits.device_cap_flags & IBV_DEVICE_XRC), adapter()->xrc_and_windows);
+    EXPECT_CREATION(adapter()->xrc_and_windows ? 0 : EOPNOTSUPP, end, qp_type, IBV_QPT_XRC_SEND);
+}
+
 TEST(atomic_cap)
 {
     assert_int_equal(open_end(SETUP())->limits.atomic_cap, adapter()->atomics);

@@ -33,11 +33,14 @@ TEST_EACH(opcodes_that_the_qp_type_lacks, IBV_QPT_UC, IBV_QPT_UD)
         REFUSED(EINVAL, try_post(end, WORK(.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8)));
 }
 
-TEST(opcode_send_with_inv)
+TEST_EACH(opcodes_that_invalidate, IBV_WR_SEND_WITH_INV, IBV_WR_LOCAL_INV)
 {
-    require(adapter_is("pvrdma") || adapter_is("rdmavt") || adapter_is("ehca"),
-            "an adapter without it");
-    REFUSED(EINVAL, try_post(open_loop(SETUP()), WORK(.opcode = IBV_WR_SEND_WITH_INV)));
+    bool has = variant == IBV_WR_LOCAL_INV ? adapter()->xrc_and_windows : adapter()->send_with_inv;
+    struct end *end = open_loop(SETUP());
+    hold_sends(end);
+    REFUSED(has ? 0 : EINVAL, try_post(end, WORK(.opcode = variant)));
+    move_to(end, IBV_QPS_ERR);
+    expect_flushed(end->send_cq, 0, has);
 }
 
 static struct end *open_unconnected(void)

@@ -26,7 +26,7 @@ struct traits {
     uint32_t vendor_id, part_id;
     int max_cqe, max_qp_wr, max_sge, max_send_sge, max_read_sge;
     enum ibv_atomic_cap atomics;
-    bool uc, ud, srq, immediates;
+    bool uc, ud, srq, immediates, send_with_inv, xrc_and_windows;
     bool rnr; /* a message that finds no receive is sent again */
     bool sqd;
     uint32_t most_inline;
