@@ -59,7 +59,8 @@ static void serve(int count)
         enum rdma_cm_event_type type;
         id = next_event(&type);
         if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-            struct ibv_recv_wr empty = {0}, *bad;
+            struct ibv_recv_wr empty = {0};
+            struct ibv_recv_wr *bad;
             add_qp(id);
             MUST(ibv_post_recv(id->qp, &empty, &bad));
             MUST(rdma_accept(id, NULL));
@@ -103,7 +104,8 @@ static double connections_held(void)
         ids[i] = connect_one();
     int working = 0;
     for (int i = 0; i < AT_ONCE; i++) {
-        struct ibv_send_wr empty = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED}, *bad;
+        struct ibv_send_wr empty = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+        struct ibv_send_wr *bad;
         struct ibv_wc wc;
         int polled;
         MUST(ibv_post_send(ids[i]->qp, &empty, &bad));

@@ -17,13 +17,15 @@ static int compare(uint64_t a, uint64_t b)
 
 static int compare_local_ids(const void *a, const void *b)
 {
-    const struct cm_connection *one = a, *other = b;
+    const struct cm_connection *one = a;
+    const struct cm_connection *other = b;
     return compare(one->local_id, other->local_id);
 }
 
 static int compare_remote_ids(const void *a, const void *b)
 {
-    const struct cm_connection *one = a, *other = b;
+    const struct cm_connection *one = a;
+    const struct cm_connection *other = b;
     int order = compare(one->peer.member, other->peer.member);
     return order ? order : compare(one->remote_id, other->remote_id);
 }
@@ -122,7 +124,7 @@ static void answer(struct cm_agent *agent, const struct cm_peer *peer,
 static void ask_for_patience(struct cm_connection *connection, enum cm_subject subject)
 {
     cm_send(connection, &(struct cm_message){.kind = CM_MRA,
-                                             .subject = subject,
+                                             .subject = (uint8_t)subject,
                                              .service_timeout = CM_SERVICE_TIMEOUT});
 }
 

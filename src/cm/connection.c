@@ -84,7 +84,8 @@ struct cm_message cm_refusal(const struct cm_connection *connection, enum cm_rej
             .service_id = connection->service_id,
             .reason = reason == CM_REJECT_INVALID_SERVICE ? CM_SIDR_UNSUPPORTED : CM_SIDR_REJECTED,
         };
-    struct cm_message refusal = {.kind = CM_REJ, .reason = reason, .subject = CM_ABOUT_OTHER};
+    struct cm_message refusal = {
+        .kind = CM_REJ, .reason = (uint16_t)reason, .subject = CM_ABOUT_OTHER};
     if (connection->state == CM_REQ_RECEIVED)
         refusal.subject = CM_ABOUT_REQ;
     else if (connection->state == CM_REP_RECEIVED)

@@ -119,7 +119,7 @@ int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameter
     struct cm_message request = {
         .kind = id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ,
         .path = id->path,
-        .transport = transport_of(id),
+        .transport = (uint8_t)transport_of(id),
     };
     int error = make_offer(id, parameters, &request);
     if (error)
@@ -315,8 +315,8 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
         enum rdma_cm_event_type connected, datagram;
         int status;
     } meanings[] = {
-        [CM_NEWS_REPLY] = {RDMA_CM_EVENT_CONNECT_RESPONSE, RDMA_CM_EVENT_ESTABLISHED},
-        [CM_NEWS_REFUSAL] = {RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_UNREACHABLE},
+        [CM_NEWS_REPLY] = {RDMA_CM_EVENT_CONNECT_RESPONSE, RDMA_CM_EVENT_ESTABLISHED, 0},
+        [CM_NEWS_REFUSAL] = {RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_UNREACHABLE, 0},
         [CM_NEWS_NO_ANSWER] = {RDMA_CM_EVENT_UNREACHABLE, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT},
         [CM_NEWS_ESTABLISHED] = {.connected = RDMA_CM_EVENT_ESTABLISHED},
         [CM_NEWS_DISCONNECTED] = {.connected = RDMA_CM_EVENT_DISCONNECTED},

@@ -113,7 +113,8 @@ void id_destroy(struct cm_handle *handle)
     if (id->holds_port)
         port_space_release(&id->manager->ports, &id->binding);
 
-    struct list closed, withdrawn;
+    struct list closed;
+    struct list withdrawn;
     list_init(&closed);
     list_init(&withdrawn);
     manager_lock(id->manager);

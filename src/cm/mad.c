@@ -161,7 +161,8 @@ static void put_field(const struct field *field, const uint8_t *message, uint8_t
         return;
     }
     for (unsigned i = 0; i < field->bits; i++) {
-        unsigned at = field->first_bit + i, weight = field->shift + field->bits - 1 - i;
+        unsigned at = field->first_bit + i;
+        unsigned weight = field->shift + field->bits - 1 - i;
         unsigned bit = message[member_byte(field, weight)] >> weight % 8 & 1;
         mad[at / 8] |= (uint8_t)(bit << (7 - at % 8));
     }
@@ -174,7 +175,8 @@ static void get_field(const struct field *field, const uint8_t *mad, uint8_t *me
         return;
     }
     for (unsigned i = 0; i < field->bits; i++) {
-        unsigned at = field->first_bit + i, weight = field->shift + field->bits - 1 - i;
+        unsigned at = field->first_bit + i;
+        unsigned weight = field->shift + field->bits - 1 - i;
         unsigned bit = mad[at / 8] >> (7 - at % 8) & 1;
         message[member_byte(field, weight)] |= (uint8_t)(bit << weight % 8);
     }

@@ -120,7 +120,8 @@ enum claim { CLAIM_UNUSED_PORT, CLAIM_NAMED_PORT, CLAIM_AGAIN };
 static int find_layer(const struct port_space *ports, const struct binding *binding,
                       enum claim claim)
 {
-    uint32_t layer = 0, found = claim == CLAIM_AGAIN ? binding->layer : MAX_LAYERS;
+    uint32_t layer = 0;
+    uint32_t found = claim == CLAIM_AGAIN ? binding->layer : MAX_LAYERS;
     uint64_t holder;
     for (struct binding other; read_record(ports, binding, layer, &holder, &other); layer++) {
         if (layer == found)

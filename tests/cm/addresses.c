@@ -33,7 +33,8 @@ TEST(each_loopback_address_has_its_device)
         {"127.1.0.2", "anyverbs0"}, {"::1", "anyverbs0"},       {"::ffff:127.0.0.2", "anyverbs1"},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(devices); i++) {
-        struct rdma_cm_id *bound = new_id(RDMA_PS_TCP), *resolved = new_id(RDMA_PS_TCP);
+        struct rdma_cm_id *bound = new_id(RDMA_PS_TCP);
+        struct rdma_cm_id *resolved = new_id(RDMA_PS_TCP);
         OK(rdma_bind_addr(bound, ADDRESS(devices[i][0], 0)));
         expect_device(bound, devices[i][1]);
         resolve(resolved, devices[i][0], 7);
@@ -177,7 +178,8 @@ TEST(ephemeral_ports_differ_and_run_out)
 
 TEST(getaddrinfo_fills_in_what_the_hints_leave_open)
 {
-    struct rdma_addrinfo *info, hints = {.ai_flags = RAI_PASSIVE, .ai_qp_type = IBV_QPT_UD};
+    struct rdma_addrinfo *info;
+    struct rdma_addrinfo hints = {.ai_flags = RAI_PASSIVE, .ai_qp_type = IBV_QPT_UD};
     OK(rdma_getaddrinfo("::1", "7471", &hints, &info));
     expect_address(info->ai_src_addr, "::1", 7471);
     assert_null(info->ai_dst_addr);

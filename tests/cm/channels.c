@@ -79,7 +79,8 @@ PAIR_TEST(waiting_requests_migrate_with_their_listener)
         OK(rdma_destroy_id(id));
         return;
     }
-    struct rdma_event_channel *old = id->channel, *new = MADE(rdma_create_event_channel());
+    struct rdma_event_channel *old = id->channel;
+    struct rdma_event_channel *new = MADE(rdma_create_event_channel());
     assert_true(is_readable(old->fd, PATIENCE_MS));
     OK(rdma_migrate_id(id, new));
     assert_ptr_equal(id->channel, new);
@@ -122,8 +123,10 @@ TEST(names_resolve_by_events)
 
 TEST(repoll_watches_a_channel)
 {
-    int fd = id_with_event()->channel->fd, set = NEWER(repoll_create, int, int)(0);
-    struct epoll_event wanted = {.events = EPOLLIN, .data.u32 = 5}, seen;
+    int fd = id_with_event()->channel->fd;
+    int set = NEWER(repoll_create, int, int)(0);
+    struct epoll_event wanted = {.events = EPOLLIN, .data.u32 = 5};
+    struct epoll_event seen;
     OK(NEWER(repoll_ctl, int, int, int, int, struct epoll_event *)(set, EPOLL_CTL_ADD, fd,
                                                                    &wanted));
     assert_int_equal(NEWER(repoll_wait, int, int, struct epoll_event *, int, int)(set, &seen, 1, 0),

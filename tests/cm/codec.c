@@ -59,8 +59,9 @@ TEST(a_request_is_what_linux_sends)
                          .hop_limit = 64,
                          .ack_timeout = 19},
                 .local_timeout = 20, .remote_timeout = 20, .max_retries = 15);
-    struct cm_ip_header read,
-        header = {{4, {[12] = 192, 0, 2, 2}}, {4, {[12] = 192, 0, 2, 3}}, 40943, 7174, 0x106};
+    struct cm_ip_header read;
+    struct cm_ip_header header = {
+        {4, {[12] = 192, 0, 2, 2}}, {4, {[12] = 192, 0, 2, 3}}, 40943, 7174, 0x106};
     cm_put_ip_header(request, &header);
     expect_captured(request);
     assert_true(cm_get_ip_header(request, &read));
@@ -90,7 +91,8 @@ TEST(whatever_decodes_survives_encoding)
             mad[i] = (uint8_t)random_below(&seed, 256);
         mad[16] = 0;
         mad[17] %= 32;
-        struct cm_message first, second;
+        struct cm_message first;
+        struct cm_message second;
         bool known = mad[17] >= 0x10 && mad[17] <= 0x18;
         assert_int_equal(cm_decode(mad, &first), known);
         if (!known)

@@ -25,7 +25,8 @@ PAIR_TEST_EACH(both_ends_know_the_addresses, IPV4, IPV6, SECOND_DEVICE, IPV4_WIL
         {LOOPBACK, "0.0.0.0", LOOPBACK, "anyverbs0"},
     };
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, cases[variant].listening, cases[variant].called);
-    uint16_t own = port_of(id), other = (uint16_t)trade(own);
+    uint16_t own = port_of(id);
+    uint16_t other = (uint16_t)trade(own);
     if (!is_requester())
         id = take_request(id);
     finish_connecting(id, NULL);
@@ -66,7 +67,8 @@ PAIR_TEST_EACH(nobody_listens_at_another_address_or_space, IPV4, IPV6, SECOND_DE
 PAIR_TEST_EACH(private_data_arrives_up_to_its_limit, 0, 55)
 {
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
-    uint8_t asking = (uint8_t)(REQUEST_ROOM - variant), replying = (uint8_t)(REPLY_ROOM - variant);
+    uint8_t asking = (uint8_t)(REQUEST_ROOM - variant);
+    uint8_t replying = (uint8_t)(REPLY_ROOM - variant);
     if (is_requester()) {
         FAILS(EINVAL, rdma_connect(id, WITH_DATA(REQUEST_ROOM + 1)));
         OK(rdma_connect(id, WITH_DATA(asking)));
@@ -109,7 +111,8 @@ PAIR_TEST_EACH(a_refusal_has_its_reason, BY_REJECT, BY_REJECT_ECE, BY_DESTROYING
 
 TEST(a_request_finds_a_listener_that_is_a_moment_late)
 {
-    struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *id = new_id(RDMA_PS_TCP);
+    struct rdma_cm_id *listener = new_id(RDMA_PS_TCP);
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
     OK(rdma_bind_addr(listener, ADDRESS(LOOPBACK, 0)));
     struct rdma_cm_id *impatient = new_id(RDMA_PS_TCP);
     resolve(impatient, LOOPBACK, port_of(listener));
@@ -175,7 +178,8 @@ TEST(a_path_may_be_given)
         .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
         .path = {.mtu = 0x80 | IBV_MTU_512, .qosclass_sl = htobe16(3)},
     };
-    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK), *id = new_id(RDMA_PS_TCP);
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
     OK(rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 1));
     await_cm_event(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
     OK(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof path));
@@ -255,7 +259,8 @@ PAIR_TEST(destroying_an_id_disconnects_it)
 PAIR_TEST(requests_past_the_backlog_wait_and_cost_no_descriptor)
 {
     enum { COUNT = 1500 };
-    struct rdma_cm_id *first = establish(), *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    struct rdma_cm_id *first = establish();
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
     uint16_t port = (uint16_t)trade(port_of(listener));
     struct rdma_event_channel *channel = is_requester() ? first->channel : listener->channel;
     static struct rdma_cm_id *ids[COUNT];
@@ -282,8 +287,8 @@ PAIR_TEST(requests_past_the_backlog_wait_and_cost_no_descriptor)
 
 static struct rdma_cm_id *create_endpoint(uint16_t port, enum ibv_qp_type type)
 {
-    struct rdma_addrinfo *info,
-        hints = {.ai_flags = is_requester() ? 0 : RAI_PASSIVE, .ai_qp_type = type};
+    struct rdma_addrinfo *info;
+    struct rdma_addrinfo hints = {.ai_flags = is_requester() ? 0 : RAI_PASSIVE, .ai_qp_type = type};
     struct ibv_qp_init_attr attr = small_qp(0);
     struct rdma_cm_id *id;
     char service[8];
@@ -296,7 +301,8 @@ static struct rdma_cm_id *create_endpoint(uint16_t port, enum ibv_qp_type type)
 
 PAIR_TEST_EACH(synchronous_endpoints_need_no_events, IBV_QPT_RC, IBV_QPT_UC)
 {
-    struct rdma_cm_id *id, *listener = NULL;
+    struct rdma_cm_id *id;
+    struct rdma_cm_id *listener = NULL;
     if (is_requester()) {
         id = create_endpoint(7, variant);
         FAILS(ECONNREFUSED, rdma_connect(id, NULL));

@@ -17,10 +17,11 @@ static void pass_datagram(struct rdma_cm_id *id, struct rdma_ud_param *to)
         fill(buffer, LENGTH, 0);
         struct ibv_ah *ah = MADE(ibv_create_ah(id->pd, &to->ah_attr));
         struct ibv_sge sge = {(uintptr_t)buffer, LENGTH, mr->lkey};
-        struct ibv_send_wr *bad, wr = {.sg_list = &sge,
-                                       .num_sge = 1,
-                                       .opcode = IBV_WR_SEND,
-                                       .wr.ud = {ah, to->qp_num, to->qkey}};
+        struct ibv_send_wr *bad;
+        struct ibv_send_wr wr = {.sg_list = &sge,
+                                 .num_sge = 1,
+                                 .opcode = IBV_WR_SEND,
+                                 .wr.ud = {ah, to->qp_num, to->qkey}};
         OK(ibv_post_send(id->qp, &wr, &bad));
         expect_wc(id->send_cq, 0, IBV_WC_SUCCESS);
     } else {

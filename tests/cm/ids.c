@@ -145,7 +145,8 @@ struct ibv_qp_attr attributes_of(struct ibv_qp *qp)
 
 void exchange_messages(struct rdma_cm_id *id)
 {
-    uint8_t *out = map_pages(2 * MESSAGE_BYTES), *in = out + MESSAGE_BYTES;
+    uint8_t *out = map_pages(2 * MESSAGE_BYTES);
+    uint8_t *in = out + MESSAGE_BYTES;
     struct ibv_mr *mr = MADE(rdma_reg_msgs(id, out, 2 * MESSAGE_BYTES));
     struct ibv_wc wc;
     fill(out, MESSAGE_BYTES, is_requester());

@@ -70,7 +70,8 @@ PAIR_TEST(a_stopped_server_is_waited_for)
 PAIR_TEST(a_fork_child_starts_afresh)
 {
     require(!UNDER_TSAN, "threads after a fork, which TSan lacks");
-    struct rdma_cm_id *id = establish(), *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    struct rdma_cm_id *id = establish();
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
     uint16_t port = port_of(listener);
     pid_t child = fork();
     if (child == 0) {

@@ -3,6 +3,17 @@
 
 #include "abi/cm/library.h"
 
+static void free_entry(struct rdma_addrinfo *info)
+{
+    free(info->ai_src_addr);
+    free(info->ai_dst_addr);
+    free(info->ai_src_canonname);
+    free(info->ai_dst_canonname);
+    free(info->ai_route);
+    free(info->ai_connect);
+    free(info);
+}
+
 static bool copy_address(struct sockaddr **to, socklen_t *to_length, const struct sockaddr *from,
                          socklen_t length)
 {
@@ -35,13 +46,13 @@ static int look_up(const char *node, const char *service, struct rdma_addrinfo *
 {
     bool passive = info->ai_flags & RAI_PASSIVE;
     int error = choose_service(info);
-    struct addrinfo *found,
-        hints = {
-            .ai_flags = (passive ? AI_PASSIVE : 0) |
-                        (info->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
-            .ai_family = info->ai_family,
-            .ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
-        };
+    struct addrinfo *found;
+    struct addrinfo hints = {
+        .ai_flags =
+            (passive ? AI_PASSIVE : 0) | (info->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
+        .ai_family = info->ai_family,
+        .ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+    };
     if (!error)
         error = getaddrinfo(node, service, &hints, &found);
     if (error)
@@ -77,10 +88,11 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
                     copy_address(&info->ai_dst_addr, &info->ai_dst_len, hints->ai_dst_addr,
                                  hints->ai_dst_len)))
         error = EAI_MEMORY;
-    if (error)
-        rdma_freeaddrinfo(info);
-    else
+    if (!error) {
         *res = info;
+        return 0;
+    }
+    free_entry(info);
     return error;
 }
 
@@ -88,13 +100,7 @@ EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 {
     while (res) {
         struct rdma_addrinfo *next = res->ai_next;
-        free(res->ai_src_addr);
-        free(res->ai_dst_addr);
-        free(res->ai_src_canonname);
-        free(res->ai_dst_canonname);
-        free(res->ai_route);
-        free(res->ai_connect);
-        free(res);
+        free_entry(res);
         res = next;
     }
 }

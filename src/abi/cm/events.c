@@ -118,7 +118,8 @@ void drop_event(struct rdma_cm_id *id)
 int await_event(struct rdma_cm_id *id)
 {
     drop_event(id);
-    if (rdma_get_cm_event(id->channel, &id->event) != 0)
+    rdma_get_cm_event(id->channel, &id->event);
+    if (!id->event)
         return -errno;
     /* A positive status is the peer's reason for refusing. */
     return id->event->status > 0 ? -ECONNREFUSED : id->event->status;

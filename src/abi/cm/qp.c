@@ -131,7 +131,8 @@ EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 {
     if (!id || id->qp || !qp_init_attr)
         return as_minus_one(-EINVAL);
-    struct ibv_cq *send_cq = qp_init_attr->send_cq, *recv_cq = qp_init_attr->recv_cq;
+    struct ibv_cq *send_cq = qp_init_attr->send_cq;
+    struct ibv_cq *recv_cq = qp_init_attr->recv_cq;
     int error = create_qp(id, qp_init_attr);
     if (error) {
         destroy_unused_cqs(id);
