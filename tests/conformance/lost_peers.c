@@ -199,8 +199,9 @@ PAIR_TEST_EACH(qp_destroyed_in_mid_message_touches_no_more_memory, RC_SEND, RC_W
 
 PAIR_TEST(passing_peers_leave_no_descriptors_behind)
 {
-    struct end *end = open_pair(SETUP());
-    expect_working(end);
+    /* No standing peer: its descriptors would come with its greeting, which no verb waits for. */
+    struct end *end = open_loop(SETUP());
+    expect_working_locally(end, end);
     size_t before = count_descriptors();
     for (int i = 0; i < 20; i++) {
         pid_t child = is_requester() ? 0 : fork();
