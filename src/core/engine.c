@@ -10,10 +10,17 @@ enum {
     /* After arming, a program polls until the CQ is empty and then sleeps. */
     POLLS_TO_LEASE_AFTER_ARMING = 1024,
     EMPTY_POLLS_PER_HELP = 4,
-    EMPTY_POLLS_PER_YIELD = 1024,
+    /* About 2 us and 300 us. */
+    LEAST_PATIENCE = 128,
+    MOST_PATIENCE = 1 << 15,
 };
 
-static _Thread_local unsigned empty_polls __attribute__((tls_model("initial-exec")));
+/* A thread yields after `patience` empty polls. Where its peer needs the same processor, yielding
+ * is what brings work, and patience shrinks. Where work comes by itself, it grows. */
+static _Thread_local struct {
+    unsigned empty_polls, patience;
+    bool yielded; /* after the latest poll */
+} idling __attribute__((tls_model("initial-exec"))) = {.patience = MOST_PATIENCE};
 
 static void publish_watch(struct engine *engine, bool polling)
 {
@@ -148,14 +155,27 @@ static bool help_another(const struct engine *own, unsigned turn)
     return worked;
 }
 
+static void end_idling(void)
+{
+    if (idling.yielded)
+        idling.patience = max_u32(idling.patience / 4, LEAST_PATIENCE);
+    else if (idling.empty_polls < idling.patience)
+        idling.patience = min_u32(idling.patience + idling.patience / 8, MOST_PATIENCE);
+    idling.empty_polls = 0;
+    idling.yielded = false;
+}
+
 void engine_after_poll(struct engine *engine, bool fruitful)
 {
-    unsigned run = fruitful ? 0 : empty_polls + 1;
-    if (run > 0 && run % EMPTY_POLLS_PER_HELP == 0) {
-        if (help_another(engine, run / EMPTY_POLLS_PER_HELP))
-            run = 0;
-        else if (run % EMPTY_POLLS_PER_YIELD == 0)
-            sched_yield();
+    if (!fruitful && ++idling.empty_polls % EMPTY_POLLS_PER_HELP == 0)
+        fruitful = help_another(engine, idling.empty_polls / EMPTY_POLLS_PER_HELP);
+    if (fruitful) {
+        if (idling.empty_polls > 0)
+            end_idling();
+        return;
     }
-    empty_polls = run;
+    idling.yielded =
+        idling.empty_polls >= idling.patience && idling.empty_polls % LEAST_PATIENCE == 0;
+    if (UNLIKELY(idling.yielded))
+        sched_yield();
 }

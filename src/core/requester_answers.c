@@ -177,7 +177,12 @@ void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanosecond
 
 void requester_on_loss(struct qp *qp)
 {
-    if (has_outstanding(qp) && qp->attr.timeout != 0 && !timer_is_running(&qp->requester.timer))
+    const struct requester *requester = &qp->requester;
+    /* Every other wait ends in sending again, but a turn that a short cut has abandoned does not.
+     */
+    bool will_send_again = timer_is_running(&requester->timer) &&
+                           (requester->wait != WAITING_FOR_TURN || requester->copying);
+    if (has_outstanding(qp) && qp->attr.timeout != 0 && !will_send_again)
         requester_wait(qp, WAITING_FOR_ANSWER, (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout);
 }
 
