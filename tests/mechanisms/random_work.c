@@ -1,16 +1,18 @@
 /* Random verbs on a few QPs that share small CQs, against a list of what each work queue owes.
- * Every step waits for the entries that it causes, so a seed always takes the same course. */
+ * Every step waits for what it causes, so a seed always takes the same course. */
 #include <inttypes.h>
 
 #include "mechanisms/rings.h"
 
 enum { STEPS = 6000, QP_COUNT = 3, DEPTH = 6, SMALLEST_CQ = 2 * DEPTH + 1 };
+enum { RECEIVED_AT = 0, SOURCE_AT = 8, READ_AT = 16, FIRST_WRITTEN_AT = 24 };
 enum { SENDS, RECEIVES, QUEUE_COUNT };
 
 struct request {
     uint64_t id;
     uint32_t qpn;
     enum ibv_wr_opcode opcode;
+    size_t target; /* of a WRITE or READ */
     bool signaled;
     enum { WAITING, DONE, FLUSHED } fate;
     bool may_flush; /* unsignaled, and nothing shows that it ended before its QP failed */
@@ -26,6 +28,7 @@ struct qp {
     struct end *end;
     enum { HELD, RUNNING, FAILED } state;
     struct queue queues[QUEUE_COUNT];
+    size_t writes;
 };
 
 struct cq {
@@ -132,10 +135,21 @@ static void note_producers(void)
 }
 
 /* A poll for no entries lets this thread do the device's work, which is quicker than waiting. */
-static bool has_caught_up(const struct cq *cq)
+static void run_device(const struct cq *cq)
 {
     for (int i = 0; i < 16; i++)
         ibv_poll_cq(cq->ibv, 0, &(struct ibv_wc){0});
+}
+
+static bool has_landed(const struct qp *qp, const struct request *write)
+{
+    run_device(qp->queues[SENDS].cq);
+    return load_word(qp->end->buffer + write->target) == qp->end->qp->qp_num;
+}
+
+static bool has_caught_up(const struct cq *cq)
+{
+    run_device(cq);
     struct anyverbs_cq_view view = view_of(cq->ibv);
     return view.producer % view.entry_count == cq->producer % view.entry_count;
 }
@@ -155,6 +169,8 @@ static void await_work(struct qp *qp)
     uint32_t entries[ARRAY_LENGTH(cqs)] = {0};
     for (struct request *send; (send = first_waiting(&qp->queues[SENDS]));) {
         send->fate = DONE;
+        if (send->opcode == IBV_WR_RDMA_WRITE)
+            AWAIT(has_landed(qp, send));
         entries[qp->queues[SENDS].cq - cqs] +=
             send->signaled || (is_cxgb4 && send->opcode == IBV_WR_RDMA_READ);
         if (send->opcode == IBV_WR_SEND) {
@@ -187,7 +203,7 @@ static void post_a_receive(struct qp *qp)
 {
     const struct request *request = add_request(qp, &qp->queues[RECEIVES]);
     if (request)
-        post_recv(qp->end, request->id, 0, 8);
+        post_recv(qp->end, request->id, RECEIVED_AT, 8);
 }
 
 static void post_a_send(struct qp *qp)
@@ -200,9 +216,15 @@ static void post_a_send(struct qp *qp)
         return;
     request->opcode = opcode;
     request->signaled = qp->queues[SENDS].count == DEPTH || below(3) > 0;
+    request->target = SOURCE_AT;
+    if (opcode == IBV_WR_RDMA_WRITE) {
+        request->target = FIRST_WRITTEN_AT + qp->writes++ % DEPTH * 8;
+        store_word(qp->end->buffer + request->target, 0);
+    }
     note_producers();
-    POST(qp->end, .opcode = opcode, .id = request->id, .length = 8, .offset = 8,
-         .remote_offset = 16, .unsignaled = !request->signaled);
+    POST(qp->end, .opcode = opcode, .id = request->id, .length = 8,
+         .offset = opcode == IBV_WR_RDMA_READ ? READ_AT : SOURCE_AT,
+         .remote_offset = request->target, .unsignaled = !request->signaled);
     if (qp->state == RUNNING)
         await_work(qp);
 }
@@ -332,6 +354,7 @@ static void create(struct qp *qp)
     qp->end = make_end(SETUP(.beside = cqs[0].owner, .depth = DEPTH, .bytes = KIB,
                              .send_cq = qp->queues[SENDS].cq->ibv,
                              .recv_cq = qp->queues[RECEIVES].cq->ibv));
+    store_word(qp->end->buffer + SOURCE_AT, qp->end->qp->qp_num);
     qp->end->setup.psn = below(1 << 23);
     start_held(qp);
 }
