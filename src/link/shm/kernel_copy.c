@@ -56,8 +56,10 @@ static enum copy_way choose_way(const struct lane *lane, const struct packet *pa
     uint32_t way = max_u32(lane->copy_way, peer->published->copy_way);
     if (way == COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer))
         return COPY_PROCESS_VM;
-    /* For a READ the permit would have to name our memory, which the peer must not choose. */
-    if (way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE)
+    /* For a READ the permit would have to name our memory, which the peer must not choose. And the
+     * descriptor writes even to protected pages, where paging on demand promises an error. */
+    if (way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE &&
+        !(key_flags(peer->published, packet->remote.key) & IBV_ACCESS_ON_DEMAND))
         return COPY_DESCRIPTOR;
     return COPY_RING;
 }
