@@ -5,7 +5,7 @@
 
 #include "core/qp_transitions.h"
 
-enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7 };
+enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7, STRAGGLER_ROUNDS = 16 };
 
 void qp_publish(struct qp *qp)
 {
@@ -207,13 +207,24 @@ static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
     return 0;
 }
 
+/* On a wire, what was sent before a reset has long arrived when the QP is next connected. Here it
+ * could still lie in the link, and pass for part of a new connection with the same PSNs. */
+static void take_in_stragglers(struct engine *engine)
+{
+    for (int round = 0; round < STRAGGLER_ROUNDS && engine_work_freely(engine, true); round++)
+        continue;
+}
+
 static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
 {
     struct engine *engine = engine_enter(&qp->home);
     if (!engine)
         return -EIO;
     struct ibv_qp_attr vetted = *attr;
+    bool was_connected = qp->driver.state >= IBV_QPS_RTR;
     int error = modify_locked(qp, &vetted, mask);
+    if (was_connected && qp->driver.state == IBV_QPS_RESET)
+        take_in_stragglers(engine);
     engine_unlock(engine);
     return error;
 }
