@@ -94,8 +94,8 @@ static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
         if (wr->opcode == IBV_WR_BIND_MW)
             copy_binding(&wqe->binding, wr);
     } else if (opcode_has_operands(wr->opcode)) {
-        if (wr->opcode == IBV_WR_ATOMIC_WRITE)
-            wqe->length = sizeof(uint64_t);
+        if (!opcode_is_atomic(wr->opcode))
+            wqe->length = wr->opcode == IBV_WR_ATOMIC_WRITE ? sizeof(uint64_t) : 0;
         wqe->remote.address = wr->wr.atomic.remote_addr;
         wqe->remote.key = wr->wr.atomic.rkey;
         wqe->remote.compare_add = wr->wr.atomic.compare_add;

@@ -105,8 +105,8 @@ static void wr_flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size
     uint32_t rights = (uint32_t)placement * RIGHT_TO_FLUSH_GLOBAL;
     if (rights == 0 || (rights & ~FLUSH_RIGHTS) || whole_region > 1)
         batch_of(qp)->error = -EINVAL;
-    begin_with_operands(qp, WR_FLUSH, rkey, address, whole_region ? FLUSH_WHOLE_REGION : length,
-                        rights);
+    uint64_t extent = whole_region ? FLUSH_WHOLE_REGION : min_u64(length, FLUSH_WHOLE_REGION - 1);
+    begin_with_operands(qp, WR_FLUSH, rkey, address, extent, rights);
 }
 
 static void wr_bind_mw(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
