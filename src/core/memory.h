@@ -31,10 +31,13 @@ int mr_destroy(struct mr *mr);
 /* Changes what `flags` names and keeps the keys. On failure the region is as it was. */
 int mr_change(struct mr *mr, unsigned flags, struct pd *pd, struct region region);
 
-/* For regions and windows; both need the control lock. */
+/* For regions and windows; all need the control lock. */
 
 /* Returns a free slot of the key table, or -errno. */
 int key_take_slot(const struct context *context, enum object_kind kind, struct adapter **adapter);
+
+/* A number of this many bits, never 0, that changes with each use of the slot. */
+uint32_t key_next_tag(struct adapter *adapter, int slot, unsigned bits);
 
 /* Returns once nobody, here or in a peer, can still be using the key. */
 void key_withdraw(struct adapter *adapter, uint32_t key);

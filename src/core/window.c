@@ -51,9 +51,8 @@ static int window_add(struct window *window)
         return slot;
     struct adapter *adapter = window->adapter;
     struct published_key *entry = &adapter->member.published->keys[slot];
-    uint32_t names = (1U << (KEY_TAG_BITS - CHOSEN_BITS)) - 1;
-    window->ibv.handle = (uint32_t)slot << KEY_TAG_BITS | (1 + entry->uses++ % names)
-                                                              << CHOSEN_BITS;
+    uint32_t tag = key_next_tag(adapter, slot, KEY_TAG_BITS - CHOSEN_BITS);
+    window->ibv.handle = (uint32_t)slot << KEY_TAG_BITS | tag << CHOSEN_BITS;
     window->ibv.rkey = window->ibv.handle;
 
     lock_acquire(&adapter->window_lock);
