@@ -33,7 +33,6 @@ struct qp {
     struct xrcd *xrcd;
     struct list on_domain;
     struct qp *opened; /* set in what ibv_open_qp returns, which is only a handle */
-    bool outlived_creator;
 
     /* The rest is under the engine's lock. */
     alignas(CACHE_LINE) struct home home;

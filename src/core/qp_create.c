@@ -285,7 +285,7 @@ static int destroy_locked(struct qp *qp)
     if (qp->object.users == 0 || (!qp->xrcd && home_is_inherited(&qp->home)))
         object_release(&qp->object);
     else if (qp->xrcd)
-        qp->outlived_creator = true;
+        xrc_leave_to_handles(qp);
     else
         return -EBUSY;
     return 0;

@@ -2,36 +2,58 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
+#include "base/descriptor.h"
 #include "core/placement.h"
 #include "core/qp.h"
 
 static struct list all_domains = {&all_domains, &all_domains};
 
-static struct xrc_domain *find_domain(const struct stat *file)
+static struct xrc_domain *find_domain(const struct device *device, const struct stat *file)
 {
     LIST_FOR_EACH (node, &all_domains) {
         struct xrc_domain *domain = CONTAINER_OF(node, struct xrc_domain, on_all);
-        if (domain->has_inode && domain->device == file->st_dev && domain->inode == file->st_ino &&
-            !home_is_inherited(&domain->home))
+        if (domain->device == device && domain->file >= 0 && domain->file_system == file->st_dev &&
+            domain->inode == file->st_ino && !home_is_inherited(&domain->home))
             return domain;
     }
     return NULL;
 }
 
-static int create_domain(const struct stat *file, struct xrc_domain **created)
+/* Not dup(): that would prolong the program's locks on the file, and closing it end others. */
+static int hold_inode(int fd)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    /* A raw call, because open() is a cancellation point. */
+    return (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+}
+
+static int create_domain(const struct device *device, int fd, const struct stat *file,
+                         struct xrc_domain **created)
 {
     struct adapter *adapter;
     int error = adapter_get(&adapter);
     if (error)
         return error;
-    struct xrc_domain *domain = calloc(1, sizeof *domain);
-    if (!domain)
+    int held = fd == -1 ? -1 : hold_inode(fd);
+    if (fd != -1 && held < 0)
+        return -errno;
+    struct xrc_domain *domain = malloc(sizeof *domain);
+    if (!domain) {
+        descriptor_close(&held);
         return -ENOMEM;
-    if (file)
-        *domain =
-            (struct xrc_domain){.has_inode = true, .device = file->st_dev, .inode = file->st_ino};
+    }
+    *domain = (struct xrc_domain){
+        .device = device,
+        .file = held,
+        .file_system = file->st_dev,
+        .inode = file->st_ino,
+        .stand_in.domain = domain,
+    };
     home_init(&domain->home, adapter);
     list_init(&domain->receive_qps);
     list_append(&all_domains, &domain->on_all);
@@ -45,18 +67,23 @@ static void xrcd_release(struct object *object)
     if (--xrcd->domain->references == 0) {
         home_vacate(&xrcd->domain->home);
         list_remove(&xrcd->domain->on_all);
+        descriptor_close(&xrcd->domain->file);
         free(xrcd->domain);
     }
     free(xrcd);
 }
 
-static int xrcd_add(struct context *context, struct xrcd *xrcd, const struct stat *file, int flags)
+static int xrcd_add(struct context *context, struct xrcd *xrcd, int fd, int flags)
 {
-    xrcd->domain = file ? find_domain(file) : NULL;
+    struct stat file = {0};
+    if (fd != -1 && fstat(fd, &file) != 0)
+        return -errno;
+    xrcd->domain = fd != -1 ? find_domain(context->device, &file) : NULL;
     if (xrcd->domain && (flags & O_CREAT) && (flags & O_EXCL))
         return -EINVAL;
     if (!xrcd->domain) {
-        int error = flags & O_CREAT ? create_domain(file, &xrcd->domain) : -EAGAIN;
+        int error =
+            flags & O_CREAT ? create_domain(context->device, fd, &file, &xrcd->domain) : -EAGAIN;
         if (error)
             return error;
     }
@@ -69,16 +96,22 @@ static int xrcd_add(struct context *context, struct xrcd *xrcd, const struct sta
 int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *request,
               struct xrcd **opened)
 {
-    struct stat file;
     if (request->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
         return -EINVAL;
-    if (request->fd != -1 && fstat(request->fd, &file) != 0)
-        return -errno;
     struct xrcd *xrcd = malloc(sizeof *xrcd);
     if (!xrcd)
         return -ENOMEM;
-    return FINISH_CREATION(
-        xrcd_add(context, xrcd, request->fd != -1 ? &file : NULL, request->oflags), xrcd, opened);
+    return FINISH_CREATION(xrcd_add(context, xrcd, request->fd, request->oflags), xrcd, opened);
+}
+
+void xrc_leave_to_handles(struct qp *qp)
+{
+    struct engine *engine = engine_enter(&qp->home);
+    qp->xrcd->object.users--;
+    qp->xrcd = &qp->xrcd->domain->stand_in;
+    qp->xrcd->object.users++;
+    if (engine)
+        engine_unlock(engine);
 }
 
 static void handle_release(struct object *object)
@@ -87,7 +120,7 @@ static void handle_release(struct object *object)
     struct qp *target = handle->opened;
     handle->xrcd->object.users--;
     free(handle);
-    if (--target->object.users == 0 && target->outlived_creator)
+    if (--target->object.users == 0 && target->xrcd == &target->xrcd->domain->stand_in)
         object_release(&target->object);
 }
 
@@ -101,8 +134,7 @@ static int add_handle(struct context *context, struct qp *handle, uint32_t qpn)
         return -EOPNOTSUPP;
     struct model_qp *driver = adapter->qps[qpn_local(qpn)];
     struct qp *target = driver ? qp_of_driver(driver) : NULL;
-    if (!target || driver->qpn != qpn || driver->type != IBV_QPT_XRC_RECV ||
-        target->xrcd->domain != domain)
+    if (!target || driver->qpn != qpn || qp_has_queues(target) || target->xrcd->domain != domain)
         return -EINVAL;
     if (target->ibv.context != handle->ibv.context)
         return -EOPNOTSUPP;

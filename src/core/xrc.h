@@ -12,21 +12,25 @@
 struct qp;
 struct srq;
 
-struct xrc_domain {
-    struct list on_all;
-    unsigned references;
-    bool has_inode;
-    dev_t device;
-    ino_t inode;
-    struct home home;
-    struct list receive_qps; /* under the engine's lock */
-};
+struct xrc_domain;
 
 /* One opening of a domain. */
 struct xrcd {
     struct ibv_xrcd ibv;
     struct object object;
     struct xrc_domain *domain;
+};
+
+struct xrc_domain {
+    struct list on_all;
+    unsigned references;
+    const struct device *device;
+    int file; /* keeps the inode's number from going to another file; -1 if there is none */
+    dev_t file_system;
+    ino_t inode;
+    struct xrcd stand_in; /* the opening of those QPs that only handles keep */
+    struct home home;
+    struct list receive_qps; /* under the engine's lock */
 };
 
 static inline struct xrcd *xrcd_of(struct ibv_xrcd *xrcd)
@@ -38,6 +42,9 @@ static inline struct xrcd *xrcd_of(struct ibv_xrcd *xrcd)
 int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *request,
               struct xrcd **xrcd);
 int xrc_open_qp(struct context *context, const struct ibv_qp_open_attr *request, struct qp **qp);
+
+/* Needs the control lock. The QP's creator has destroyed it, and it goes with its last handle. */
+void xrc_leave_to_handles(struct qp *qp);
 
 /* The rest need the engine's lock. */
 
