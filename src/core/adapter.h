@@ -24,6 +24,7 @@ struct adapter {
     atomic_uint window_count;
     struct block paging_block; /* see core/paging.h */
     size_t device_memory_used;
+    int multicast_groups; /* that have a QP attached */
     struct management management;
     struct service service;
     struct member member;

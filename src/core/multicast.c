@@ -38,23 +38,41 @@ static struct attachment *find_attachment(const struct qp *qp, const union ibv_g
     return NULL;
 }
 
+/* The control lock is enough for reading the lists of other shards. */
+static int count_attached(const struct adapter *adapter, const union ibv_gid *mgid)
+{
+    int count = 0;
+    for (unsigned shard = 0; shard < SHARD_COUNT; shard++)
+        LIST_FOR_EACH (node, &adapter->shards[shard].attachments[group_bucket(mgid)])
+            count += is_in_group(CONTAINER_OF(node, struct attachment, node), mgid);
+    return count;
+}
+
 static int attach(struct qp *qp, const union ibv_gid *mgid)
 {
     if (find_attachment(qp, mgid))
         return 0;
+    const struct ibv_device_attr *limits = &qp->driver.model->profile.device;
+    int attached = count_attached(qp->adapter, mgid);
+    if (attached == limits->max_mcast_qp_attach ||
+        (attached == 0 && qp->adapter->multicast_groups == limits->max_mcast_grp))
+        return -ENOMEM;
     struct attachment *attachment = malloc(sizeof *attachment);
     if (!attachment)
         return -ENOMEM;
     *attachment = (struct attachment){.qp = qp, .mgid = *mgid};
     list_append(bucket_list(qp, group_bucket(mgid)), &attachment->node);
     publish_bucket(qp, group_bucket(mgid));
+    qp->adapter->multicast_groups += attached == 0;
     qp->object.users++;
     return 0;
 }
 
 static void remove_attachment(struct attachment *attachment)
 {
+    struct adapter *adapter = attachment->qp->adapter;
     list_remove(&attachment->node);
+    adapter->multicast_groups -= count_attached(adapter, &attachment->mgid) == 0;
     publish_bucket(attachment->qp, group_bucket(&attachment->mgid));
     attachment->qp->object.users--;
     free(attachment);
@@ -72,10 +90,10 @@ static int detach(struct qp *qp, const union ibv_gid *mgid)
 static int change(struct qp *qp, const union ibv_gid *mgid,
                   int (*how)(struct qp *qp, const union ibv_gid *mgid))
 {
+    if (context_of(qp->ibv.context)->device->model->profile.device.max_mcast_grp == 0)
+        return -EOPNOTSUPP;
     if (qp->ibv.qp_type != IBV_QPT_UD || !gid_is_multicast(mgid))
         return -EINVAL;
-    if (qp->driver.model->profile.device.max_mcast_grp == 0)
-        return -EOPNOTSUPP;
     control_lock();
     struct engine *engine = engine_enter(&qp->home);
     int error = engine ? how(qp, mgid) : -EIO;
