@@ -59,9 +59,33 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *current)
     return cq_of_ex(current)->batch_timestamp;
 }
 
+/* Too little by however long the thread is held up between the two readings. */
+static uint64_t measure_wallclock_lead(void)
+{
+    uint64_t real = clock_read(CLOCK_REALTIME);
+    return real - clock_now();
+}
+
+/* It is kept until the system's clock is set, so that times hold still and stay in order. */
+static uint64_t wallclock_lead(void)
+{
+    static _Atomic uint64_t kept;
+    const uint64_t tolerance = 10 * MICROSECOND;
+    uint64_t lead = kept;
+    uint64_t best = 0;
+    for (int attempt = 0; attempt < 3; attempt++) {
+        uint64_t measured = measure_wallclock_lead();
+        if (measured - lead + tolerance <= 2 * tolerance)
+            return lead;
+        best = measured > best ? measured : best;
+    }
+    kept = best;
+    return best;
+}
+
 static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *current)
 {
-    return clock_read(CLOCK_REALTIME) - (clock_now() - cq_of_ex(current)->batch_timestamp);
+    return cq_of_ex(current)->batch_timestamp + wallclock_lead();
 }
 
 static bool can_report(const struct model *model, uint64_t fields)
