@@ -1,0 +1,35 @@
+# The verbs beyond the basic set: one program for each topic, run on the models that have it.
+
+add_library(extended_support STATIC helpers.c)
+target_link_libraries(extended_support PUBLIC test_support)
+
+set(native_only builders device_memory domains placement)
+set(also_on_mlx4 extended_cq reregistration windows xrc xrc_objects)
+foreach(topic IN LISTS native_only also_on_mlx4 ITEMS features multicast paging)
+  add_executable(extended_${topic} ${topic}.c)
+  target_link_libraries(extended_${topic} PRIVATE extended_support)
+endforeach()
+
+function(add_extended_run topic name)
+  add_fabric_test(NAME extended.${topic}.${name} OPTIONS --devices 2 ${ARGN}
+    COMMAND $<TARGET_FILE:extended_${topic}>)
+endfunction()
+
+foreach(topic IN LISTS native_only also_on_mlx4)
+  add_extended_run(${topic} native)
+endforeach()
+foreach(topic IN LISTS also_on_mlx4)
+  add_extended_run(${topic} mlx4 --model mlx4)
+endforeach()
+foreach(way process-vm descriptor ring)
+  add_extended_run(paging ${way} --copy ${way})
+endforeach()
+foreach(model native ${OTHER_MODELS})
+  add_extended_run(features ${model} --model ${model})
+endforeach()
+foreach(layer ethernet infiniband)
+  add_extended_run(multicast native.${layer} --link-layer ${layer})
+endforeach()
+foreach(model mlx4 ehca rdmavt)
+  add_extended_run(multicast ${model} --model ${model})
+endforeach()
