@@ -1,7 +1,9 @@
 /* Memory regions: every kind of memory, iovas, keys, and deregistration under traffic. */
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include "abi/verbs/undeclared.h"
 #include "support/support.h"
 
 enum { LENGTH = 70001 };
@@ -79,6 +81,31 @@ PAIR_TEST(write_to_a_shared_mapping_reaches_the_file)
     transfer(end, IBV_WR_RDMA_WRITE, 0, LENGTH);
     assert_int_equal(pread(fd, contents, LENGTH, 0), LENGTH);
     expect_filled(contents, LENGTH, LENGTH * 8UL);
+}
+
+PAIR_TEST(buffer_from_the_library_is_registered_within_its_bounds)
+{
+    struct end *end = open_pair(SETUP());
+    /* Looked up by name, since the libibverbs that we link to may be older than these. */
+    __typeof__(ibv_alloc_buf) *allocate = MADE(dlsym(RTLD_DEFAULT, "ibv_alloc_buf"));
+    __typeof__(ibv_reg_buf_mr) *enrol = MADE(dlsym(RTLD_DEFAULT, "ibv_reg_buf_mr"));
+    __typeof__(ibv_free_buf) *release = MADE(dlsym(RTLD_DEFAULT, "ibv_free_buf"));
+
+    struct ibv_buf *buf;
+    NOT_MADE(EINVAL, allocate(end->pd, 0, &buf));
+    uint8_t *memory = MADE(allocate(end->pd, LENGTH, &buf));
+    assert_int_equal((uintptr_t)memory % getpagesize(), 0);
+    NOT_MADE(EINVAL, enrol(end->pd, buf, memory + 1, LENGTH, FULL_ACCESS));
+    NOT_MADE(EINVAL, enrol(end->pd, buf, end->buffer, 1, FULL_ACCESS));
+
+    deregister(end);
+    end->mr = MADE(enrol(end->pd, buf, memory, LENGTH, FULL_ACCESS));
+    end->buffer = memory;
+    end->lkey = end->mr->lkey;
+    trade_cards(end);
+    transfer(end, IBV_WR_RDMA_WRITE, 0, LENGTH);
+    deregister(end);
+    release(buf);
 }
 
 PAIR_TEST_EACH(read_only_memory_is_a_source, RC_SEND, RC_WRITE, RC_READ)

@@ -27,3 +27,11 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned i
 /* In units of 100 Mb/s. */
 // NOLINTNEXTLINE(readability-redundant-declaration): newer headers have it
 int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed);
+
+// NOLINTBEGIN(readability-redundant-declaration): newer headers have them
+struct ibv_buf;
+void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf);
+void ibv_free_buf(struct ibv_buf *buf);
+struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length,
+                              int access);
+// NOLINTEND(readability-redundant-declaration)

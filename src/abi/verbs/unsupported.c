@@ -11,15 +11,12 @@ STUB_DOES_NOTHING(ibv_unimport_mr)
 STUB_DOES_NOTHING(ibv_unimport_pd)
 
 /* Other ways to register memory */
-STUB_RETURNS_NULL(ibv_alloc_buf)
 STUB_RETURNS_NULL(ibv_alloc_dmah)
-STUB_RETURNS_NULL(ibv_reg_buf_mr)
 STUB_RETURNS_NULL(ibv_reg_dmabuf_mr)
 STUB_RETURNS_NULL(ibv_reg_mr_ex)
 STUB_RETURNS_ERRNO(ibv_dealloc_dmah)
 STUB_RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 STUB_RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
-STUB_DOES_NOTHING(ibv_free_buf)
 
 /* Queue pair extensions */
 STUB_RETURNS_ERRNO(ibv_query_ece)
