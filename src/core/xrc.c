@@ -29,7 +29,8 @@ static int hold_inode(int fd)
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     /* A raw call, because open() is a cancellation point. */
-    return (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+    int held = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+    return held < 0 ? -errno : held;
 }
 
 static int create_domain(const struct device *device, int fd, const struct stat *file,
@@ -41,7 +42,7 @@ static int create_domain(const struct device *device, int fd, const struct stat 
         return error;
     int held = fd == -1 ? -1 : hold_inode(fd);
     if (fd != -1 && held < 0)
-        return -errno;
+        return held;
     struct xrc_domain *domain = malloc(sizeof *domain);
     if (!domain) {
         descriptor_close(&held);

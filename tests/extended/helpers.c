@@ -51,6 +51,15 @@ int try_request(const struct end *end, struct ibv_send_wr request)
     return ibv_post_send(end->qp, &request, &bad);
 }
 
+void stream_until_denied(const struct end *end, const struct work *work)
+{
+    enum ibv_wc_status status;
+    for (int i = 0; i < 8; i++)
+        OK(try_post(end, work));
+    AWAIT((status = next_wc(end->send_cq).status) != IBV_WC_SUCCESS || try_post(end, work) != 0);
+    assert_int_equal(status, IBV_WC_REM_ACCESS_ERR);
+}
+
 void offer(struct end *end, uint64_t address, uint32_t key)
 {
     end->remote.address = trade(address);

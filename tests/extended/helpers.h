@@ -27,6 +27,9 @@ struct ibv_qp_ex *next_is(struct ibv_qp_ex *qp, uint64_t id);
 /* Returns the errno. */
 int try_request(const struct end *end, struct ibv_send_wr request);
 
+/* Keeps several of this request in flight, and returns when one has ended in an access error. */
+void stream_until_denied(const struct end *end, const struct work *work);
+
 /* Both sides call the next four. */
 
 /* From now on each side's requests go to the address and key that the other gave. */

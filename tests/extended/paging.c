@@ -147,19 +147,14 @@ PAIR_TEST_EACH(a_fault_in_a_receive_fails_both_sides, KINDS)
 PAIR_TEST_EACH(unmapping_under_a_stream_ends_it, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ)
 {
     struct end *end = open_paged(SETUP(), EXPLICIT);
-    const struct work *work = WORK(.opcode = variant, .length = HOLE);
-    if (!is_requester()) {
-        meet();
-        OK(munmap(end->buffer, HOLE));
-        return;
-    }
-    struct ibv_wc wc = {0};
-    for (int i = 0; i < 8; i++)
-        OK(try_post(end, work));
-    expect_done(end, 0);
+    transfer(end, variant, 0, AREA);
     meet();
-    AWAIT((wc = next_wc(end->send_cq)).status != IBV_WC_SUCCESS || try_post(end, work) != 0);
-    assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
+    if (is_requester()) {
+        stream_until_denied(end, WORK(.opcode = variant, .length = HOLE));
+    } else {
+        sleep_ms(2);
+        OK(munmap(end->buffer, HOLE));
+    }
 }
 
 static int advise(const struct end *end, enum ibv_advise_mr_advice advice, size_t offset,

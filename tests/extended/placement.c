@@ -67,7 +67,9 @@ PAIR_TEST(a_flush_follows_writes_into_a_file)
         fill(end->buffer, BYTES, 0);
         POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = BYTES, .unsignaled = true);
     }
-    for (uint8_t placement = GLOBAL; placement <= GLOBAL + PERSISTENT; placement++) {
+    const uint8_t placements[] = {GLOBAL, PERSISTENT, GLOBAL | PERSISTENT};
+    for (size_t i = 0; i < ARRAY_LENGTH(placements); i++) {
+        uint8_t placement = placements[i];
         expect_outcome(end, build_flush(end, 3, 5000, placement, RANGE), IBV_WC_SUCCESS, WC_FLUSH);
         expect_outcome(end, build_flush(end, 3, 2 * BYTES, placement, WHOLE_REGION), IBV_WC_SUCCESS,
                        WC_FLUSH);

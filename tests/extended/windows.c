@@ -293,18 +293,6 @@ PAIR_TEST_EACH(a_send_cannot_invalidate_what_is_not_its_own, TYPES)
     transfer(end, IBV_WR_RDMA_WRITE, START, 100);
 }
 
-static void stream_until_refused(const struct end *end)
-{
-    const struct work *write =
-        WORK(.opcode = IBV_WR_RDMA_WRITE, .remote_offset = START, .length = SPAN);
-    struct ibv_wc wc = {0};
-    fill(end->buffer, SPAN, 0);
-    for (int i = 0; i < 8; i++)
-        OK(try_post(end, write));
-    AWAIT((wc = next_wc(end->send_cq)).status != IBV_WC_SUCCESS || try_post(end, write) != 0);
-    assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
-}
-
 PAIR_TEST_EACH(no_byte_changes_once_a_window_has_ended, TYPES)
 {
     struct end *end = open_bindable();
@@ -314,10 +302,13 @@ PAIR_TEST_EACH(no_byte_changes_once_a_window_has_ended, TYPES)
         bool by_request = round % 2;
         struct ibv_mw *window = MADE(ibv_alloc_mw(end->pd, variant));
         expose(end, window, REMOTE_ACCESS);
-        if (is_requester())
-            stream_until_refused(end);
-        else
+        if (is_requester()) {
+            fill(end->buffer, SPAN, 0);
+            stream_until_denied(
+                end, WORK(.opcode = IBV_WR_RDMA_WRITE, .remote_offset = START, .length = SPAN));
+        } else {
             AWAIT(load_byte(end->buffer + START + SPAN - 1) != 0);
+        }
         if (by_request)
             unbind(aside, window);
         else

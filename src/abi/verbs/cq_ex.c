@@ -114,7 +114,9 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 {
     struct cq *cq;
     int error = check_request(device_of(context->device)->model, request);
-    if (as_errno(error ? error : cq_create(context_of(context), request, &cq)))
+    if (!error)
+        error = cq_create(context_of(context), request, &cq);
+    if (as_errno(error))
         return NULL;
     struct ibv_cq_ex *ex = &cq->ibv_ex;
     ex->start_poll = start_poll;
