@@ -203,7 +203,7 @@ static int build(struct context *context, const struct ibv_qp_init_attr_ex *gran
         .ethernet = qp->port->ethernet,
         .attr = &qp->attr,
     };
-    if (qp_has_queues(qp)) {
+    if (granted->pd) {
         qp->driver.pd = granted->pd->handle;
         qp->recv_pd = granted->srq ? granted->srq->pd->handle : granted->pd->handle;
         qp->driver.send_cq = &cq_of(granted->send_cq)->driver;

@@ -116,8 +116,10 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
     int error = check_request(device_of(context->device)->model, request);
     if (!error)
         error = cq_create(context_of(context), request, &cq);
-    if (as_errno(error))
+    if (error) {
+        errno = -error;
         return NULL;
+    }
     struct ibv_cq_ex *ex = &cq->ibv_ex;
     ex->start_poll = start_poll;
     ex->next_poll = next_poll;
