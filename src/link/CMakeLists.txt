@@ -1,4 +1,5 @@
 target_sources(adapter PRIVATE
+  shm/bulk_copy.c
   shm/consumer.c
   shm/kernel_copy.c
   shm/lane.c

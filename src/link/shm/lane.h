@@ -4,6 +4,7 @@
 
 #include "fabric/wake.h"
 #include "link/link.h"
+#include "link/shm/bulk_copy.h"
 #include "link/shm/ring.h"
 
 /* What the producer remembers of a slot until its receipt comes. */
@@ -26,6 +27,7 @@ struct producer {
      * leaving its cache line alone saves the peer a miss on the way to replying. */
     uint32_t patience;
     uint32_t taken_at_last_send;
+    struct bulk_copier copier;
     struct list waiting_routes;
     struct list waiting_answers;
     struct sent_slot sent[RING_SLOTS];
