@@ -222,9 +222,9 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
         return -EIO;
     struct ibv_qp_attr vetted = *attr;
     bool was_connected = qp->driver.state >= IBV_QPS_RTR;
-    int error = modify_locked(qp, &vetted, mask);
-    if (was_connected && qp->driver.state == IBV_QPS_RESET)
+    if (qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0)
         take_in_stragglers(engine);
+    int error = modify_locked(qp, &vetted, mask);
     engine_unlock(engine);
     return error;
 }

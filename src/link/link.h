@@ -53,7 +53,8 @@ struct revocation {
 };
 
 struct link_ops {
-    /* Prepares the route, unless it is connected. An absent destination is no error here. Returns 0
+    /* Prepares the route, unless it is connected, and withdraws the requests of its earlier
+     * connections that have not arrived. An absent destination is no error here. Returns 0
      * or -errno. */
     int (*connect)(struct route *route);
     /* After this no callback names the route. Harmless on one that is not connected. */

@@ -27,6 +27,12 @@ int grant_within_limits(const struct model *model, struct ibv_qp_init_attr *requ
     return 0;
 }
 
+void grant_inline_in_list(struct ibv_qp_cap *cap)
+{
+    cap->max_inline_data =
+        max_u32(cap->max_inline_data, cap->max_send_sge * (uint32_t)sizeof(struct ibv_sge));
+}
+
 uint32_t one_less_than_pow2(uint32_t entries)
 {
     return round_up_pow2(entries + 1) - 1;

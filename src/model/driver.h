@@ -112,6 +112,9 @@ int post_srq_recv_checked(struct work_queue *queue, struct ibv_recv_wr *wr,
  */
 int grant_within_limits(const struct model *model, struct ibv_qp_init_attr *request);
 
+/* Inline data takes the place of the gather list, and programs count on that room unasked. */
+void grant_inline_in_list(struct ibv_qp_cap *cap);
+
 /* Completion queues */
 
 uint32_t one_less_than_pow2(uint32_t entries);
@@ -141,7 +144,8 @@ enum { POLLED_NOTHING = 0, POLLED_ONE = 1, POLL_AGAIN = 2 };
 static inline int poll_each(struct model_cq *cq, int count, struct ibv_wc *wc, int *deferred_error,
                             int (*poll_one)(struct model_cq *cq, struct ibv_wc *wc))
 {
-    int polled = 0, result = *deferred_error ? *deferred_error : POLL_AGAIN;
+    int polled = 0;
+    int result = *deferred_error ? *deferred_error : POLL_AGAIN;
     while (polled < count && result > POLLED_NOTHING) {
         result = poll_one(cq, &wc[polled]);
         polled += result == POLLED_ONE;

@@ -66,3 +66,33 @@ class PerftestTest(Stock):
             for _, client in self.pairs(line, f"{line} 127.0.0.1"):
                 self.assertRegex(client, r"rdma_cm QPs\s*: ON")
                 self.assertEqual([row["bytes"] for row in perftest.results(client)], [1024], client)
+
+
+class ModelsTest(unittest.TestCase):
+    def test_rping_on_each_model(self):
+        line = "rping -V -C 5 -a 127.0.0.1"
+        # Not ehca: rping ends only on an event for its flushed receive, and ehca raises none.
+        for model in "mlx4", "cxgb4", "pvrdma", "rdmavt":
+            with self.subTest(model), user_fabric(f"--model {model}") as fabric:
+                _, client = fabric.run_cm_pair(f"{line} -s", f"{line} -c -v")
+                self.assertEqual(client.count("ping data: rdma-ping-"), 5, client)
+
+    def test_perftest_on_ehca(self):
+        line = "ib_read_bw -R -F -n 100 -s 1024"
+        with user_fabric("--model ehca") as fabric:
+            _, client = fabric.run_cm_pair(line, f"{line} 127.0.0.1")
+        self.assertEqual([row["bytes"] for row in perftest.results(client)], [1024], client)
+
+    def test_perftest_returns_credits_on_iwarp(self):
+        line = "ib_send_bw -R -F -n 2000 -s 1024"
+        with user_fabric("--model cxgb4") as fabric:
+            _, client = fabric.run_cm_pair(line, f"{line} 127.0.0.1")
+        self.assertEqual([row["bytes"] for row in perftest.results(client)], [1024], client)
+
+
+class XrcTest(unittest.TestCase):
+    def test_rdma_xserver_and_xclient(self):
+        with user_fabric() as fabric:
+            server, client = fabric.run_cm_pair("rdma_xserver -c x", "rdma_xclient -c x")
+        self.assertIn("end 0", server)
+        self.assertIn("end 0", client)

@@ -315,3 +315,12 @@ TEST_EACH(local_error_stops_only_the_send_queue, IBV_QPT_UC, IBV_QPT_UD)
     move_to(end, IBV_QPS_RTS);
     expect_working_locally(end, other);
 }
+
+TEST(packets_from_before_a_reset_miss_the_next_connection)
+{
+    struct end *end = open_loop(SETUP());
+    POST(end, .opcode = IBV_WR_RDMA_WRITE, .unsignaled = true);
+    connect_ends(end, end);
+    POST(end, .opcode = IBV_WR_RDMA_READ, .id = 1);
+    expect_done(end, 1);
+}

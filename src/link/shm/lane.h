@@ -99,6 +99,7 @@ static inline void lane_announce(struct lane *lane, const _Atomic uint32_t *peer
 /* producer.c: filling the outgoing ring, and turning receipts into answers. */
 int producer_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
                   int count);
+void producer_withdraw_requests(const struct route *route);
 void producer_flush(struct route *route);
 void producer_send_answer(struct route *route, const struct packet *packet);
 bool producer_reap(struct lane *lane, uint32_t receipt);

@@ -7,7 +7,11 @@
 
 static int shm_connect(struct route *route)
 {
-    int error = route->carrier ? 0 : lane_connect_route(route);
+    if (route->carrier)
+        return 0;
+    int error = lane_connect_route(route);
+    if (!error)
+        producer_withdraw_requests(route);
     return error == -EHOSTUNREACH ? 0 : error;
 }
 

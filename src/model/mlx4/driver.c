@@ -154,6 +154,7 @@ static int mlx4_qp_grant(struct ibv_qp_init_attr *request)
     /* The adapter fetches 2 KiB ahead, and one WQE, which must not be live work. */
     uint32_t spare = 2048 / wqe_bytes(request) + 1;
     cap->max_send_wr = round_up_pow2(cap->max_send_wr + spare) - spare;
+    grant_inline_in_list(cap);
     if (cap->max_recv_sge > 0)
         cap->max_recv_wr = round_up_pow2(cap->max_recv_wr);
     return 0;

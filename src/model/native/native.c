@@ -171,9 +171,12 @@ static void native_qp_clean(struct model_qp *qp, UNUSED bool destroying)
 /* Depths are granted as asked: more would hide a program that posts more than it asked for. */
 static int native_qp_grant(struct ibv_qp_init_attr *request)
 {
-    if (request->cap.max_inline_data > MAX_INLINE)
-        return -EINVAL;
-    return grant_within_limits(&native_model, request);
+    int error = request->cap.max_inline_data > MAX_INLINE
+                    ? -EINVAL
+                    : grant_within_limits(&native_model, request);
+    if (!error)
+        grant_inline_in_list(&request->cap);
+    return error;
 }
 
 static int post_one_send(struct model_qp *qp, const struct ibv_send_wr *wr)
