@@ -221,7 +221,6 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     if (!engine)
         return -EIO;
     struct ibv_qp_attr vetted = *attr;
-    bool was_connected = qp->driver.state >= IBV_QPS_RTR;
     if (qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0)
         take_in_stragglers(engine);
     int error = modify_locked(qp, &vetted, mask);
