@@ -10,8 +10,8 @@ SAMPLES ?= 9
 BUILD_PACKAGES := gcc libc6-dev cmake libibverbs-dev librdmacm-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 ibverbs-utils perftest
 TEST_PACKAGES := $(DEMO_PACKAGES) ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
-                 util-linux rdmacm-utils g++ pkg-config
-BENCH_PACKAGES := $(TEST_PACKAGES) ucx-utils
+                 util-linux rdmacm-utils g++ pkg-config python3-pyverbs iproute2 qperf fio \
+                 ucx-utils libfabric-bin openmpi-bin libopenmpi-dev
 LINT_PACKAGES := $(TEST_PACKAGES) git clang clang-format clang-tidy shellcheck flake8 mypy
 
 MAKEFLAGS += --no-print-directory
@@ -54,7 +54,7 @@ test-tsan:
 	$(call test,$(BUILD)-tsan,thread)
 
 bench:
-	@scripts/need-packages $(BENCH_PACKAGES)
+	@scripts/need-packages $(TEST_PACKAGES)
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	@PYTHONPATH=scripts python3 bench/run.py --samples $(SAMPLES) --only '$(ONLY)' $(BUILD)
 

@@ -6,14 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-static void *loaded(void *result)
-{
-    if (!result)
-        errx(1, "%s", dlerror());
-    return result;
-}
-
-#define VERB(library, name, version) ((__typeof__(name) *)loaded(dlvsym(library, #name, version)))
+#include "dlverbs.h"
 
 static void describe(void *verbs, struct ibv_device *device)
 {
