@@ -84,7 +84,7 @@ int adapter_get(struct adapter **adapter)
 
 void adapter_stop(void)
 {
-    if (!running)
+    if (!running || running->runs_for_good)
         return;
     service_stop(&running->service);
     dismantle(running);

@@ -29,6 +29,7 @@ struct adapter {
     struct service service;
     struct member member;
     struct adapter *ancestor;
+    bool runs_for_good; /* a thread sleeps in it that nothing will wake */
 };
 
 void control_lock(void);

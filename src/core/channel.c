@@ -12,8 +12,16 @@
 static void channel_release(struct object *object)
 {
     struct channel *channel = CONTAINER_OF(object, struct channel, object);
+    static struct list abandoned = {&abandoned, &abandoned};
+    bool has_takers = event_queue_has_takers(&channel->events);
     event_queue_destroy(&channel->events);
-    free(channel);
+    if (!has_takers) {
+        free(channel);
+        return;
+    }
+    /* On hardware such a thread just stays blocked, until it is cancelled. It then needs these. */
+    list_append(&abandoned, &object->node);
+    ((struct adapter *)channel->adapter)->runs_for_good = true;
 }
 
 static int channel_add(struct context *context, struct channel *channel)

@@ -55,6 +55,10 @@ static void on_answer(struct route *route, struct answer answer)
 static void on_writable(struct route *route)
 {
     struct qp *qp = CONTAINER_OF(route, struct qp, route);
+    /* In turns, or a peer that keeps reading would leave no room for the QP's own sends. */
+    qp->sends_go_first = !qp->sends_go_first;
+    if (qp->sends_go_first)
+        requester_run(qp);
     bool held = windows_hold(qp->adapter);
     responder_send_replies(qp);
     windows_release(qp->adapter, held);

@@ -60,6 +60,7 @@ bool event_queue_take(struct event_queue *queue, struct event *event);
 /* A taker joins, may go to sleep and wake several times, and leaves. Falling asleep fails if an
  * event waits. Leaving takes one if there is one and `event` is not NULL. */
 void event_queue_join(struct event_queue *queue);
+bool event_queue_has_takers(struct event_queue *queue);
 bool event_queue_fall_asleep(struct event_queue *queue);
 void event_queue_wake_up(struct event_queue *queue);
 bool event_queue_leave(struct event_queue *queue, struct event *event);

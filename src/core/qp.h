@@ -44,7 +44,8 @@ struct qp {
     uint32_t recv_pd;
     uint8_t transport; /* as in struct packet */
     bool blocks_own_multicast;
-    bool is_iwarp; /* see struct model_profile */
+    bool sends_go_first; /* when the link last had room again */
+    bool is_iwarp;       /* see struct model_profile */
     struct route route;
     struct requester requester;
     struct responder responder;

@@ -207,8 +207,9 @@ static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
     return 0;
 }
 
-/* On a wire, what was sent before a reset has long arrived when the QP is next connected. Here it
- * could still lie in the link, and pass for part of a new connection with the same PSNs. */
+/* On a wire, what was sent a while ago has arrived. Here it could still lie in the link: a move to
+ * ERR would flush work that was done, and a new connection with the same PSNs would take in the
+ * packets of the last. */
 static void take_in_stragglers(struct engine *engine)
 {
     for (int round = 0; round < STRAGGLER_ROUNDS && engine_work_freely(engine, true); round++)
@@ -221,7 +222,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     if (!engine)
         return -EIO;
     struct ibv_qp_attr vetted = *attr;
-    if (qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0)
+    bool reconnects = qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0;
+    if (reconnects || ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_ERR))
         take_in_stragglers(engine);
     int error = modify_locked(qp, &vetted, mask);
     engine_unlock(engine);

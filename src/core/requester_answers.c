@@ -128,6 +128,7 @@ static void go_back(struct qp *qp, uint32_t position, uint32_t psn)
 {
     const struct send_wqe *wqe = send_wqe_at(qp->driver.send_queue, position);
     qp->route.link->ops->forget(&qp->route);
+    timer_stop(&qp->requester.timer);
     qp->requester.next = position;
     qp->requester.offset = psn_distance(wqe->first_psn, psn) << mtu_shift(qp->attr.path_mtu);
     qp->requester.copying = false;
@@ -234,13 +235,11 @@ void requester_on_answer(struct qp *qp, struct answer answer)
     if (UNLIKELY(!qp_can_send(qp) || !qp_is_reliable(qp)))
         return;
     struct requester *requester = &qp->requester;
-    uint32_t acked_before = requester->acked_psn;
     bool lost = false;
     if (LIKELY(answer.kind == ANSWER_ACCEPTED)) {
         acknowledge_before(requester, answer.psn + 1);
     } else if (answer.kind == ANSWER_DUPLICATE) {
-        acknowledge_before(requester, answer.psn + 1);
-        lost = requester->acked_psn == acked_before;
+        lost = !acknowledge_before(requester, answer.psn + 1);
     } else {
         lost = answer.kind == ANSWER_NONE || !on_refusal(qp, answer);
     }

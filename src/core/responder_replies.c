@@ -15,7 +15,7 @@ static void abandon_with(struct qp *qp, struct answer answer)
     struct packet packet = qp_packet(qp, PACKET_ANSWER, answer.psn);
     packet.answer = answer;
     qp->route.link->ops->send_answer(&qp->route, &packet);
-    responder->sending = responder->send_until;
+    responder->sending = responder->send_until = responder->answered = responder->accepted;
     responder->sending_offset = 0;
 }
 
@@ -67,7 +67,8 @@ static int send_next_fragment(struct qp *qp)
     int error = qp_send_packet(qp, &packet, buffers.pieces, buffers.count);
     if (!error) {
         responder->sending_offset = last ? 0 : offset + length;
-        responder->sending += last;
+        if (last && responder->sending++ == responder->answered)
+            responder->answered++;
     } else if (error != -EAGAIN) {
         responder_abandon_replies(qp);
     }
@@ -84,12 +85,18 @@ void responder_send_replies(struct qp *qp)
 /* Current adapters take a limit of 0 as 1. */
 static bool has_room_for_reply(const struct qp *qp)
 {
-    return qp->responder.accepted - qp->responder.sending < max_u32(qp->attr.max_dest_rd_atomic, 1);
+    return qp->responder.accepted - qp->responder.answered <
+           max_u32(qp->attr.max_dest_rd_atomic, 1);
 }
 
 static struct answer queue_reply(struct qp *qp, struct reply reply)
 {
     struct responder *responder = &qp->responder;
+    /* The requester has the oldest reply, or it could not have asked for another. */
+    if (responder->accepted - responder->sending == MAX_REPLIES) {
+        responder->sending++;
+        responder->sending_offset = 0;
+    }
     *reply_at(responder, responder->accepted) = reply;
     responder->send_until = ++responder->accepted;
     responder_send_replies(qp);

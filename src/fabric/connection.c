@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/descriptor.h"
@@ -55,6 +56,7 @@ static void unwatch(struct member *self, struct connection *connection)
 
 static void drop_peer(struct member *self, struct peer *peer)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that list_remove() unlinks a node
     LIST_FOR_EACH (node, &self->connections) {
         struct connection *connection = CONTAINER_OF(node, struct connection, node);
         if (connection->peer == peer)
@@ -89,6 +91,21 @@ static int watch_socket(struct member *self, int socket, struct connection **con
     return error;
 }
 
+/* Linux counts all of a user's descriptors in flight against the sender's soft limit, which many
+ * processes that start together can reach. Needs the member's mutex. */
+static int send_with_descriptors(int socket, struct message message,
+                                 const struct enclosures *enclosures)
+{
+    struct rlimit limit;
+    int error = message_send(socket, message, enclosures);
+    if (error != -ETOOMANYREFS || getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return error;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    error = message_send(socket, message, enclosures);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return error;
+}
+
 static int greet(struct member *self, int socket, uint64_t to_incarnation)
 {
     struct message hello = {
@@ -97,7 +114,7 @@ static int greet(struct member *self, int socket, uint64_t to_incarnation)
         .incarnation = self->roster.incarnation,
         .to_incarnation = to_incarnation,
     };
-    return message_send(socket, hello, &self->for_peers);
+    return send_with_descriptors(socket, hello, &self->for_peers);
 }
 
 static int call(struct member *self, uint32_t member)
@@ -140,7 +157,9 @@ int connection_offer_ring(struct peer *peer, unsigned from_shard, unsigned to_sh
     struct enclosures enclosures;
     enclosures_init(&enclosures);
     enclosures.fds[ENCLOSED_RING] = ring;
-    int error = message_send(peer->socket, offer, &enclosures);
+    mutex_lock(&peer->self->mutex);
+    int error = send_with_descriptors(peer->socket, offer, &enclosures);
+    mutex_unlock(&peer->self->mutex);
     return error == -EPIPE || error == -ECONNRESET ? -EHOSTUNREACH : error;
 }
 

@@ -30,14 +30,25 @@ static inline enum peer_state peer_state(const struct peer *peer)
     return atomic_load_explicit(&peer->state, memory_order_acquire);
 }
 
+static inline uint32_t peer_life_word(const struct peer *peer)
+{
+    return (uint32_t)__atomic_load_n(&peer->published->life.__data.__lock, __ATOMIC_RELAXED);
+}
+
 /* False from the moment that a ready peer exits or calls exec, after which its process id names
  * another program. */
 static inline bool peer_owns_pid(const struct peer *peer)
 {
-    return __atomic_load_n(&peer->published->life.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK;
+    return peer_life_word(peer) & FUTEX_TID_MASK;
 }
 
-/* Whether none of the peer's threads can be inside a system call: all are stopped or dead. */
+static inline bool peer_has_ended(const struct peer *peer)
+{
+    return peer_life_word(peer) & FUTEX_OWNER_DIED;
+}
+
+/* Whether each of the peer's threads is seen asleep, frozen, stopped or dead, and so not copying.
+ */
 bool peer_is_halted(const struct peer *peer);
 
 void peer_hold(struct peer *peer);

@@ -116,7 +116,7 @@ struct model_profile {
     int other_cq_flags;              /* the errno, if it is not EOPNOTSUPP */
     bool ah_needs_grh;
     bool sl_is_header_type; /* in the completion of a datagram received on Ethernet */
-    bool events_by_worker; /* channel events too go through the device's worker */
+    bool events_by_worker;  /* channel events too go through the device's worker */
 };
 
 /* How the adapter appears in sysfs. */

@@ -9,7 +9,7 @@ endfunction()
 
 set(run_once
   async_events cq efficiency fork largest_message limits notification objects posting qp_states srq
-  native_cq native_device native_errors native_posting)
+  native_cq native_device native_errors native_posting native_progress)
 set(run_on_each_link_layer datagrams device)
 set(run_each_way_of_copying
   atomics errors lost_peers memory messages mixed_traffic ordering rnr threads)

@@ -34,6 +34,8 @@ static bool deliver(struct lane *lane, struct packet *packet)
     }
 
     /* Whatever this packet replies to completes before it is delivered. */
+    if (UNLIKELY(in->aged_slots > 0) && lane->out.ring)
+        receipt = producer_read_receipt(&lane->out);
     producer_reap(lane, receipt);
 
     uint32_t bulk_end = in->bulk_end;
@@ -43,8 +45,10 @@ static bool deliver(struct lane *lane, struct packet *packet)
     struct link_client *client = lane->home->link->link.client;
     struct answer answer = client->receive(client, packet, payload);
     if (UNLIKELY(answer.kind != ANSWER_ACCEPTED)) {
-        if (answer.kind == ANSWER_LATER)
+        if (answer.kind == ANSWER_LATER) {
+            in->aged_slots = RING_SLOTS;
             return false;
+        }
         if (packet_expects_answer(packet)) {
             in->ring->refusals[in->taken % RING_SLOTS] = (struct refusal){in->taken + 1, answer};
             in->refused++;
@@ -52,6 +56,7 @@ static bool deliver(struct lane *lane, struct packet *packet)
     }
     in->bulk_end = bulk_end;
     in->taken++;
+    in->aged_slots -= in->aged_slots > 0;
     return true;
 }
 

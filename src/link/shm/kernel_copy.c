@@ -41,13 +41,18 @@ static bool target_admits(const struct published *target, const struct packet *p
            !(key_flags(target, access.key) & KEY_IS_WINDOW);
 }
 
+static bool is_attached(const struct lane *lane)
+{
+    return atomic_load_explicit(&lane->out.ring->attached, memory_order_relaxed);
+}
+
 /* A short cut must not overtake what the route has sent. */
 static bool route_is_drained(const struct lane *lane, const struct route *route)
 {
     const struct producer *out = &lane->out;
     uint32_t unreaped = route->sent_up_to - out->reaped;
     return unreaped == 0 || unreaped > RING_SLOTS ||
-           (uint16_t)(receipt_taken(producer_read_receipt(out)) - out->reaped) >= unreaped;
+           receipt_taken_from(producer_read_receipt(out), out->reaped) >= unreaped;
 }
 
 static enum copy_way choose_way(const struct lane *lane, const struct packet *packet)
@@ -78,7 +83,8 @@ struct copy {
 static bool still_admitted(const struct copy *copy)
 {
     uint64_t start;
-    return target_admits(copy->lane->peer->published, copy->packet, &start) && start == copy->start;
+    return is_attached(copy->lane) &&
+           target_admits(copy->lane->peer->published, copy->packet, &start) && start == copy->start;
 }
 
 /* Raw calls, because pwritev() is a cancellation point. */
@@ -132,8 +138,7 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
 {
     struct lane *lane = route->carrier;
     if (!lane || lane->peer_state != PEER_READY || peer_state(lane->peer) != PEER_READY ||
-        !atomic_load_explicit(&lane->out.ring->attached, memory_order_relaxed) ||
-        !route_is_drained(lane, route))
+        !is_attached(lane) || !route_is_drained(lane, route))
         return false;
 
     struct copy copy = {.lane = lane, .packet = packet, .way = choose_way(lane, packet)};
@@ -153,18 +158,28 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
     return copied;
 }
 
-/* A copy that has begun ends soon. One that has not is cancelled, so a stopped peer is safe. */
-static void wait_at_gate(const struct lane *lane, struct revocation revocation)
+static bool revokes(const struct revocation *revocation, uint64_t ticket)
 {
+    return ticket != 0 &&
+           (!revocation || ticket >> 32 == revocation->key || (uint32_t)ticket == revocation->qpn);
+}
+
+/* A copy that has begun ends soon. One that has not is cancelled, so a stopped peer is safe. With
+ * no `revocation`, it waits for any copy. */
+static void wait_at_gate(const struct lane *lane, const struct revocation *revocation)
+{
+    /* Long enough for a killed peer's last copy to end. After exec, its threads are another's. */
+    enum { ATTEMPTS_FOR_THE_DEAD = 1000 };
     struct gate *gate = &lane->in.ring->gate;
-    for (unsigned attempt = 0;; attempt++) {
-        /* Acquire [permit] and [done], pairs with copy_through_gate(). */
-        uint64_t ticket = atomic_load_explicit(&gate->ticket, memory_order_acquire);
-        if (ticket == 0 || (ticket >> 32 != revocation.key && (uint32_t)ticket != revocation.qpn))
-            return;
-        for (size_t i = 0; i < ARRAY_LENGTH(gate->permit); i++)
+    /* Acquire [permit] and [done], pairs with copy_through_gate(). */
+    for (unsigned attempt = 0;
+         revokes(revocation, atomic_load_explicit(&gate->ticket, memory_order_acquire));
+         attempt++) {
+        /* Last piece first, or it could be written in the place of an earlier one. */
+        for (size_t i = ARRAY_LENGTH(gate->permit); i-- > 0;)
             __atomic_store_n(&gate->permit[i].iov_len, 0, __ATOMIC_SEQ_CST);
-        if (attempt >= BACK_OFF_SPINS && peer_is_halted(lane->peer))
+        if ((attempt >= BACK_OFF_SPINS && peer_is_halted(lane->peer)) ||
+            (attempt >= ATTEMPTS_FOR_THE_DEAD && peer_has_ended(lane->peer)))
             return;
         back_off(attempt);
     }
@@ -177,6 +192,14 @@ void kernel_copy_revoke(struct link *link, unsigned shard, struct revocation rev
     LIST_FOR_EACH (node, &shm_link_of(link)->shards[shard].lanes) {
         const struct lane *lane = CONTAINER_OF(node, struct lane, on_shard);
         if (lane->in.ring)
-            wait_at_gate(lane, revocation);
+            wait_at_gate(lane, &revocation);
     }
+}
+
+void kernel_copy_shut_gate(const struct lane *lane)
+{
+    atomic_store_explicit(&lane->in.ring->attached, false, memory_order_relaxed);
+    /* Fence [gate], pairs with copy_through_gate(). */
+    atomic_thread_fence(memory_order_seq_cst);
+    wait_at_gate(lane, NULL);
 }

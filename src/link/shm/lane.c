@@ -203,6 +203,8 @@ void lane_close(struct lane *lane)
             route->owner->writable(route);
     }
     producer_drop_answers(lane);
+    if (lane->in.ring)
+        kernel_copy_shut_gate(lane);
     shared_memory_unmap(lane->in.ring, sizeof(struct ring));
     shared_memory_unmap(lane->out.ring, sizeof(struct ring));
     peer_release(lane->peer);

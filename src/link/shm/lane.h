@@ -36,6 +36,7 @@ struct producer {
 struct consumer {
     struct ring *ring;
     uint32_t taken, refused;
+    uint32_t aged_slots; /* may have waited so long that their receipts have wrapped */
     uint32_t bulk_end;
 };
 
@@ -146,3 +147,5 @@ bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request
 bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offset,
                  struct iovec *pieces, int count);
 void kernel_copy_revoke(struct link *link, unsigned shard, struct revocation revocation);
+/* Before the incoming ring goes: a peer that we have dropped may be alive, and copying. */
+void kernel_copy_shut_gate(const struct lane *lane);

@@ -9,7 +9,7 @@ static bool has_news(const struct lane *lane)
     const struct producer *out = &lane->out;
     return consumer_has_packet(&lane->in) || peer_state(lane->peer) != lane->peer_state ||
            (producer_needs_receipt(out) &&
-            receipt_taken(producer_read_receipt(out)) != (uint16_t)out->reaped);
+            receipt_taken_from(producer_read_receipt(out), out->reaped) != 0);
 }
 
 static void heat_if_news(struct lane *lane)

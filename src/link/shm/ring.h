@@ -58,19 +58,24 @@ struct ring {
     alignas(4096) char bulk[BULK_BYTES];
 };
 
+/* Both counts wrap. No more than a ring's worth of refusals can be unseen. */
+enum { TAKEN_BITS = 22, TAKEN_MASK = (1 << TAKEN_BITS) - 1 };
+_Static_assert(RING_SLOTS < 1 << (32 - TAKEN_BITS), "a change in the refusals must show");
+
 static inline uint32_t receipt_make(uint32_t taken, uint32_t refused)
 {
-    return refused << 16 | (uint16_t)taken;
+    return refused << TAKEN_BITS | (taken & TAKEN_MASK);
 }
 
-static inline uint16_t receipt_taken(uint32_t receipt)
+/* How many slots from `position` on the receipt covers; a huge number if it is behind. */
+static inline uint32_t receipt_taken_from(uint32_t receipt, uint32_t position)
 {
-    return (uint16_t)receipt;
+    return (receipt - position) & TAKEN_MASK;
 }
 
 static inline uint16_t receipt_refused(uint32_t receipt)
 {
-    return (uint16_t)(receipt >> 16);
+    return (uint16_t)(receipt >> TAKEN_BITS);
 }
 
 /* Places a payload at or after the free-running position `*end`, so that it does not wrap.

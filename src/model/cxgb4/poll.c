@@ -191,7 +191,8 @@ static struct cxgb4_entry flush_entry(const struct cxgb4_qp *qp, bool is_send, u
 
 void cxgb4_flush_in_software(struct cxgb4_qp *qp)
 {
-    struct work_queue *sends = qp->base.send_queue, *receives = qp->base.recv_queue;
+    struct work_queue *sends = qp->base.send_queue;
+    struct work_queue *receives = qp->base.recv_queue;
     struct cxgb4_cq *send_cq = cxgb4_cq_of(qp->base.send_cq);
     struct cxgb4_cq *recv_cq = cxgb4_cq_of(qp->base.recv_cq);
     for (size_t i = 0; i < ARRAY_LENGTH(qp->listings); i++)

@@ -1,0 +1,92 @@
+/* Work that must go on, and stay right, while other work waits or floods the link. */
+#include "support/support.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void poll_in_vain(struct ibv_cq *cq, int times)
+{
+    struct ibv_wc wc;
+    while (times-- > 0)
+        assert_false(poll_one(cq, &wc));
+}
+
+PAIR_TEST(a_send_that_arrived_is_not_flushed)
+{
+    struct end *end = open_pair(SETUP());
+    if (!is_requester())
+        post_recv(end, 1, 0, 8);
+    meet();
+    if (is_requester()) {
+        /* Polling keeps the service thread from noticing the answer for us. */
+        poll_in_vain(end->send_cq, 100);
+        POST(end, .id = 1, .length = 8);
+    } else {
+        expect_received(end, 1, 8);
+    }
+    meet();
+    if (is_requester()) {
+        move_to(end, IBV_QPS_ERR);
+        expect_done(end, 1);
+    }
+}
+
+/* The empty WRITE ahead of them keeps the READs off the short cuts. */
+PAIR_TEST(replies_to_reads_leave_room_for_sends)
+{
+    enum { READ_BYTES = 4 * MIB, SEND_BYTES = 200 * KIB, READS = 4 };
+    struct end *end = open_pair(SETUP(.bytes = READ_BYTES + SEND_BYTES));
+    if (!is_requester()) {
+        meet();
+        POST(end, .id = 1, .offset = READ_BYTES, .length = SEND_BYTES);
+        expect_done(end, 1);
+        return;
+    }
+    post_recv(end, 1, READ_BYTES, SEND_BYTES);
+    POST(end, .opcode = IBV_WR_RDMA_WRITE, .unsignaled = true);
+    for (int i = 0; i < READS; i++)
+        POST(end, .opcode = IBV_WR_RDMA_READ, .length = READ_BYTES);
+    meet();
+    struct ibv_wc wc;
+    while (!poll_one(end->recv_cq, &wc)) {
+        expect_done(end, 0);
+        POST(end, .opcode = IBV_WR_RDMA_READ, .length = READ_BYTES);
+    }
+    assert_int_equal(wc.status, IBV_WC_SUCCESS);
+    assert_int_equal(wc.byte_len, SEND_BYTES);
+}
+
+static atomic_int blocked_thread;
+
+static void *block_for_ever(void *channel)
+{
+    struct ibv_cq *cq;
+    void *context;
+    blocked_thread = gettid();
+    ibv_get_cq_event(channel, &cq, &context);
+    return NULL;
+}
+
+static bool thread_sleeps(int thread)
+{
+    char path[64];
+    char status[256] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *file = MADE(fopen(path, "r"));
+    assert_non_null(fgets(status, sizeof status, file));
+    fclose(file);
+    return strstr(status, ") S") != NULL;
+}
+
+TEST(a_blocked_thread_can_be_cancelled_after_its_device_is_closed)
+{
+    struct end *end = make_end(SETUP(.channel = true));
+    pthread_t thread = start_thread(block_for_ever, end->channel);
+    for (int seen_asleep = 0; seen_asleep < 20; sleep_ms(1))
+        seen_asleep = blocked_thread && thread_sleeps(blocked_thread) ? seen_asleep + 1 : 0;
+    close_end(end);
+    OK(pthread_cancel(thread));
+    assert_ptr_equal(join_thread(thread), PTHREAD_CANCELED);
+}
