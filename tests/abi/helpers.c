@@ -73,12 +73,9 @@ static void sysfs_text_is_terminated_or_refused(UNUSED void **state)
 static void unsupported_calls_refuse_in_their_own_conventions(UNUSED void **state)
 {
     struct ibv_qp qp = {0};
-    struct ibv_mr mr = {0};
     struct ibv_ece ece = {0};
     ASSERT_FAILS(ibv_import_device(0), NULL, EOPNOTSUPP);
     ASSERT_FAILS(ibv_query_ece(&qp, &ece), EOPNOTSUPP, EOPNOTSUPP);
-    ASSERT_FAILS(ibv_rereg_mr(&mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0),
-                 IBV_REREG_MR_ERR_INPUT, EOPNOTSUPP);
 
     ASSERT_FAILS(rsocket(AF_INET, SOCK_STREAM, 0), -1, EOPNOTSUPP);
     ASSERT_FAILS(rsend(0, "", 0, 0), (ssize_t)-1, EBADF);

@@ -104,11 +104,11 @@ int main(int argc, char **argv)
 {
     if (argc != 5)
         return EXIT_FAILURE;
-    /* The system's librdmacm first, so that it binds to the system's libibverbs. */
-    cm.theirs = dlopen(argv[4], RTLD_NOW);
-    verbs.theirs = dlopen(argv[2], RTLD_NOW);
-    cm.ours = dlopen(argv[3], RTLD_NOW);
+    /* Ours first: our librdmacm can bind only to our libibverbs. */
     verbs.ours = dlopen(argv[1], RTLD_NOW);
+    cm.ours = dlopen(argv[3], RTLD_NOW);
+    verbs.theirs = dlopen(argv[2], RTLD_NOW);
+    cm.theirs = dlopen(argv[4], RTLD_NOW);
 
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_match),
