@@ -14,7 +14,8 @@ target_link_libraries(mpi_check PRIVATE MPI::MPI_C)
 
 add_python_tests(stacks test_middleware.py test_rdma_core.py test_tools.py)
 
-# Open MPI's launcher has a race of its own, which TSan reports.
+# Open MPI's launcher has a race of its own, which TSan reports. qperf polls memory until an
+# alarm, which TSan holds back until the next library call.
 if(ANYVERBS_SANITIZE MATCHES thread)
-  set_tests_properties(stacks.OpenMpi PROPERTIES DISABLED ON)
+  set_tests_properties(stacks.OpenMpi stacks.QperfPolling PROPERTIES DISABLED ON)
 endif()

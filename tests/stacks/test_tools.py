@@ -33,8 +33,12 @@ class QperfMessagesTest(Qperf, unittest.TestCase):
 
 class QperfOneSidedTest(Qperf, unittest.TestCase):
     names = ("rc_rdma_read_bw rc_rdma_read_lat rc_rdma_write_bw rc_rdma_write_lat "
-             "rc_rdma_write_poll_lat uc_rdma_write_bw uc_rdma_write_lat uc_rdma_write_poll_lat "
+             "uc_rdma_write_bw uc_rdma_write_lat "
              "rc_compare_swap_mr rc_fetch_add_mr ver_rc_compare_swap ver_rc_fetch_add")
+
+
+class QperfPollingTest(Qperf, unittest.TestCase):
+    names = "rc_rdma_write_poll_lat uc_rdma_write_poll_lat"
 
 
 class QperfConnectionManagerTest(Qperf, unittest.TestCase):
