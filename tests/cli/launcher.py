@@ -1,6 +1,7 @@
 """What the tests of the command and of the sysfs view share."""
 import os
 import pathlib
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -86,3 +87,12 @@ class LauncherCase(unittest.TestCase):
         if self.execute(*unshare, "mount", "-t", "tmpfs", "none", self.scratch).returncode:
             self.skipTest("needs permission to make user and mount namespaces")
         return [*unshare, "sh", "-ec", script + '; exec "$@"', "sh"]
+
+    def with_scratch_as_tmp(self):
+        """As with_mounts(). The build may itself lie in /tmp, and what is preloaded must stay."""
+        for library in map(pathlib.Path, filter(None, SANITIZER_RUNTIME.split(":"))):
+            if library.is_relative_to("/tmp"):
+                copy = self.scratch / library.relative_to("/tmp")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(library, copy)
+        return self.with_mounts("mount --bind . /tmp")

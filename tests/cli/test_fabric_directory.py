@@ -80,7 +80,7 @@ class FabricDirectoryTest(LauncherCase):
 
     def test_default_is_the_same_however_the_user_logged_in(self):
         self.install("prefix")
-        command = [*self.with_mounts("mount --bind . /tmp"), "/tmp/prefix/bin/anyverbs", "doctor"]
+        command = [*self.with_scratch_as_tmp(), "/tmp/prefix/bin/anyverbs", "doctor"]
         del self.environment["ANYVERBS_FABRIC"]
         for login in ({}, {"TMPDIR": "/a", "XDG_RUNTIME_DIR": "/b", "HOME": "/c", "USER": "d"}):
             self.assertRegex(self.output(*command, **login), r"ok +fabric +/tmp/anyverbs-0\n")

@@ -32,7 +32,7 @@ class InstallTest(LauncherCase):
 
     def test_spaces_in_both_the_prefix_and_the_fabric(self):
         self.install("the prefix")
-        self.assert_runs_from("/tmp/the prefix", *self.with_mounts("mount --bind . /tmp"),
+        self.assert_runs_from("/tmp/the prefix", *self.with_scratch_as_tmp(),
                               "/tmp/the prefix/bin/anyverbs", "run", "--fabric=/tmp/the fabric")
 
     def test_found_by_a_relative_path_or_through_a_symlink_on_the_path(self):

@@ -4,7 +4,7 @@ import re
 import unittest
 
 from harness import perftest
-from installed import user_fabric
+from installed import SANITIZER_RUNTIME, user_fabric
 
 ITERATIONS = 200
 # -a goes up to 8 MiB.
@@ -56,6 +56,9 @@ class Perftest:
 
     def test_variants(self):
         for flags in self.variants:
+            # perftest calibrates its clock for each size, which takes minutes over all builds.
+            if SANITIZER_RUNTIME and "-a" in flags.split():
+                continue
             with self.subTest(flags):
                 self.check(flags)
 

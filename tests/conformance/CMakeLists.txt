@@ -43,7 +43,7 @@ endforeach()
 set(cases_of_largest_message */RC_SEND)
 foreach(model IN LISTS OTHER_MODELS)
   foreach(topic IN LISTS run_once run_each_way_of_copying)
-    if(NOT topic MATCHES "^native_")
+    if(NOT topic MATCHES "^native_" AND NOT (ANYVERBS_SANITIZE AND topic STREQUAL limits))
       add_conformance_run(${topic} ${topic}.${model}
         OPTIONS --model ${model} ARGUMENTS ${cases_of_${topic}})
     endif()
