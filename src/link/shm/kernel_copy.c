@@ -55,18 +55,22 @@ static bool route_is_drained(const struct lane *lane, const struct route *route)
            receipt_taken_from(producer_read_receipt(out), out->reaped) >= unreaped;
 }
 
-static enum copy_way choose_way(const struct lane *lane, const struct packet *packet)
+static enum copy_way choose_way(const struct lane *lane, const struct packet *packet, int pieces)
 {
     const struct peer *peer = lane->peer;
     uint32_t way = max_u32(lane->copy_way, peer->published->copy_way);
-    if (way == COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer))
-        return COPY_PROCESS_VM;
     /* For a READ the permit would have to name our memory, which the peer must not choose. And the
      * descriptor writes even to protected pages, where paging on demand promises an error. */
-    if (way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE &&
-        !(key_flags(peer->published, packet->remote.key) & IBV_ACCESS_ON_DEMAND))
-        return COPY_DESCRIPTOR;
-    return COPY_RING;
+    bool descriptor_will_do =
+        way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE &&
+        !(key_flags(peer->published, packet->remote.key) & IBV_ACCESS_ON_DEMAND);
+    /* It touches less of a running target's kernel state, but pays again for each piece. */
+    bool is_one_word = pieces == 1 && packet->remote.total >= sizeof(uint32_t) &&
+                       packet->remote.total <= sizeof(uint64_t);
+    if (way == COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer) &&
+        !(descriptor_will_do && is_one_word))
+        return COPY_PROCESS_VM;
+    return descriptor_will_do ? COPY_DESCRIPTOR : COPY_RING;
 }
 
 struct copy {
@@ -141,19 +145,20 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
         !is_attached(lane) || !route_is_drained(lane, route))
         return false;
 
-    struct copy copy = {.lane = lane, .packet = packet, .way = choose_way(lane, packet)};
-    if (copy.way == COPY_RING || !target_admits(lane->peer->published, packet, &copy.start))
+    struct copy copy = {.lane = lane, .packet = packet};
+    if (!target_admits(lane->peer->published, packet, &copy.start))
         return false;
     copy.address = copy.start + offset;
     if (packet->opcode == PACKET_WRITE && (packet->flags & PACKET_LAST))
         count = dma_split_off_tail(pieces, count, copy.start + packet->remote.total);
 
+    /* A way that is denied is struck off, and the next one tried. */
     int saved_errno = errno;
-    bool copied = copy_all(copy, pieces, count);
-    if (!copied && lane->copy_way > copy.way) {
-        copy.way = choose_way(lane, packet);
+    bool copied;
+    do {
+        copy.way = choose_way(lane, packet, count);
         copied = copy.way != COPY_RING && copy_all(copy, pieces, count);
-    }
+    } while (!copied && lane->copy_way > copy.way);
     errno = saved_errno;
     return copied;
 }
