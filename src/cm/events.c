@@ -97,10 +97,20 @@ int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status,
     return 0;
 }
 
+static void release_after_reading(void *channel)
+{
+    cm_channel_release(channel);
+}
+
 int cm_event_take(struct rdma_event_channel *channel, struct cm_notice **notice)
 {
     struct event taken;
-    int error = event_queue_read(&cm_channel_of(channel)->queue, &taken);
+    int error;
+    /* Programs such as rping destroy a channel under its reader, or cancel the reader. */
+    cm_channel_hold(channel);
+    pthread_cleanup_push(release_after_reading, channel);
+    error = event_queue_read(&cm_channel_of(channel)->queue, &taken);
+    pthread_cleanup_pop(true);
     if (!error)
         *notice = &((struct cm_event *)taken.object)->notice;
     return error;

@@ -12,8 +12,8 @@ struct cm_event {
     uint8_t private_data[CM_MAX_PRIVATE_BYTES];
 };
 
-/* A channel lasts until the application and all its ids have released it. The last release takes
- * the control lock. */
+/* A channel lasts until the application, its ids and its readers have released it. The last release
+ * takes the control lock. */
 int cm_channel_create(struct rdma_event_channel **channel);
 void cm_channel_hold(struct rdma_event_channel *channel);
 void cm_channel_release(struct rdma_event_channel *channel);

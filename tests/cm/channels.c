@@ -1,6 +1,8 @@
 /* Event channels, acknowledgement and migration, and the calls of rdma-core 65. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <rdma/rsocket.h>
+#include <stdatomic.h>
 #include <sys/epoll.h>
 
 #include "ids.h"
@@ -44,6 +46,47 @@ TEST(destroying_leaves_no_event_and_no_descriptor)
     add_qp(id);
     rdma_destroy_ep(id);
     assert_int_equal(count_descriptors(), descriptors);
+}
+
+static atomic_int reader_tid;
+/* Not on the stack, where ASan's marks would outlive the thread's cancellation. */
+static struct rdma_cm_event *never_taken;
+
+static void *read_for_ever(void *channel)
+{
+    reader_tid = gettid();
+    rdma_get_cm_event(channel, &never_taken);
+    return NULL;
+}
+
+static bool reader_sleeps(void)
+{
+    char path[64];
+    char line[512];
+    if (!reader_tid)
+        return false;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", reader_tid);
+    FILE *file = MADE(fopen(path, "re"));
+    assert_non_null(fgets(line, sizeof line, file));
+    OK(fclose(file));
+    return strstr(line, ") S ") != NULL;
+}
+
+TEST(a_channel_lasts_as_long_as_its_reader)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    struct rdma_event_channel *channel = id->channel;
+    int fd = channel->fd;
+    pthread_t reader = start_thread(read_for_ever, channel);
+    for (int waited = 0; !reader_sleeps(); waited++, sleep_ms(1))
+        CHECK(waited < PATIENCE_MS, "the reader never slept");
+    expect_blocked(reader);
+    OK(rdma_destroy_id(id));
+    rdma_destroy_event_channel(channel);
+    assert_true(fcntl(fd, F_GETFD) >= 0);
+    OK(pthread_cancel(reader));
+    assert_ptr_equal(join_thread(reader), PTHREAD_CANCELED);
+    FAILS(EBADF, fcntl(fd, F_GETFD));
 }
 
 static void *destroy(void *id)
