@@ -63,6 +63,29 @@ PAIR_TEST(a_rejected_service_is_unreachable)
     }
 }
 
+enum { BY_ACCEPT, BY_REJECT, BY_REJECT_ECE };
+
+TEST_EACH(an_answered_request_lets_its_synchronous_listener_go, BY_ACCEPT, BY_REJECT, BY_REJECT_ECE)
+{
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_UDP, LOOPBACK);
+    struct rdma_cm_id *client = new_id(RDMA_PS_UDP);
+    struct rdma_cm_id *id;
+    OK(rdma_migrate_id(listener, NULL));
+    resolve(client, LOOPBACK, port_of(listener));
+    OK(rdma_connect(client, WITH_DATA(8)));
+    OK(rdma_get_request(listener, &id));
+    const void *echo = id->event->param.ud.private_data;
+    if (variant == BY_ACCEPT)
+        OK(rdma_accept(id, PARAMETERS(.private_data = echo, .private_data_len = 8)));
+    else
+        OK((variant == BY_REJECT ? rdma_reject : rdma_reject_ece)(id, echo, 8));
+    assert_null(id->event);
+    OK(rdma_destroy_id(listener));
+    expect_private_data(variant == BY_ACCEPT ? take_cm_event(client, RDMA_CM_EVENT_ESTABLISHED, 0)
+                                             : take_cm_event(client, RDMA_CM_EVENT_UNREACHABLE, 2),
+                        8, REPLY_ROOM);
+}
+
 static const struct {
     const char *local, *group, *ethernet_gid, *infiniband_gid;
 } groups[] = {

@@ -50,6 +50,17 @@ EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_para
     return error ? as_minus_one(error) : START(connect, id, &parameters);
 }
 
+/* Makes a call that answers a request and ends in no event. The request that a synchronous id keeps
+ * would hold up the destruction of its listener. It goes last, as the answer may point into it. */
+#define ANSWER(operation, id, ...)                                                                 \
+    __extension__({                                                                                \
+        bool answer_drops = is_synchronous(id) && (id)->event && (id)->event->listen_id;           \
+        int answer_error = CM_CALL(operation, id, __VA_ARGS__);                                    \
+        if (answer_drops && !answer_error)                                                         \
+            drop_event(id);                                                                        \
+        as_minus_one(answer_error);                                                                \
+    })
+
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     struct rdma_conn_param parameters;
@@ -57,7 +68,7 @@ EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param
     if (error)
         return as_minus_one(error);
     if (id->qp_type == IBV_QPT_UD)
-        return as_minus_one(CM_CALL(accept, id, &parameters));
+        return ANSWER(accept, id, &parameters);
 
     bool waits = is_synchronous(id);
     error = connect_qp(id, &parameters);
@@ -71,13 +82,13 @@ EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param
 
 EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-    return as_minus_one(CM_CALL(reject, id, false, private_data, private_data_len));
+    return ANSWER(reject, id, false, private_data, private_data_len);
 }
 
 EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
                            uint8_t private_data_len)
 {
-    return as_minus_one(CM_CALL(reject, id, true, private_data, private_data_len));
+    return ANSWER(reject, id, true, private_data, private_data_len);
 }
 
 EXPORT int rdma_establish(struct rdma_cm_id *id)
