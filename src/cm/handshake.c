@@ -154,6 +154,7 @@ static int accept_locked(struct id *id, const struct rdma_conn_param *parameters
         reply.offer.qpn = 0;
         reply.offer.srq = 1;
     }
+    id->unaccepted = false;
     error = cm_accept(id->connection, &reply);
     if (!error)
         id->local = reply.offer;
@@ -264,6 +265,7 @@ static void adopt_request(struct id *id, struct cm_connection *connection,
 {
     connection->owner = id;
     id->connection = connection;
+    id->unaccepted = true;
     id->state = ID_CONNECTING;
     id->handle.device = connection->peer.device;
     id->ends.source = header->destination;
@@ -324,6 +326,9 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
         [CM_NEWS_TIME_WAIT_OVER] = {.connected = RDMA_CM_EVENT_TIMEWAIT_EXIT},
     };
     struct id *id = connection->owner;
+    /* As in Linux: the id may still have its listener's context, and accepting it will fail. */
+    if (id->unaccepted)
+        return;
     if (news == CM_NEWS_REPLY) {
         id->remote = message->offer;
         if (transport_of(id) == CM_TRANSPORT_XRC)

@@ -125,10 +125,8 @@ void id_destroy(struct cm_handle *handle)
         struct cm_event *event = CONTAINER_OF(withdrawn.next, struct cm_event, on_owner);
         struct id *unseen = introduced_by(event);
         cm_event_discard(event);
-        if (unseen) {
+        if (unseen)
             close_id(unseen, &closed);
-            cm_events_withdraw(unseen, &withdrawn);
-        }
     }
     manager_unlock(id->manager);
     if (must_wait)
@@ -165,10 +163,8 @@ int id_migrate(struct cm_handle *handle, struct rdma_event_channel *channel)
     while (!list_is_empty(&moving)) {
         struct cm_event *event = CONTAINER_OF(moving.next, struct cm_event, on_owner);
         struct id *unseen = introduced_by(event);
-        if (unseen) {
-            cm_events_withdraw(unseen, &moving);
+        if (unseen)
             switch_channel(unseen, channel);
-        }
         cm_event_raise(event);
     }
     manager_unlock(id->manager);

@@ -35,6 +35,7 @@ struct id {
     struct cm_connection *connection;
     struct cm_offer local, remote;
     bool has_remote;
+    bool unaccepted; /* made for a request, and without events until rdma_accept() */
     uint32_t backlog, open_requests;
     struct list memberships;
 

@@ -119,7 +119,8 @@ PAIR_TEST(waiting_requests_migrate_with_their_listener)
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
     if (is_requester()) {
         OK(rdma_connect(id, PARAMETERS()));
-        OK(rdma_destroy_id(id));
+        await_cm_event(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+        OK(rdma_establish(id));
         return;
     }
     struct rdma_event_channel *old = id->channel;
@@ -129,7 +130,8 @@ PAIR_TEST(waiting_requests_migrate_with_their_listener)
     assert_ptr_equal(id->channel, new);
     id = take_request(id);
     assert_ptr_equal(id->channel, new);
-    await_cm_event(id, RDMA_CM_EVENT_REJECTED, 4);
+    OK(rdma_accept(id, PARAMETERS()));
+    await_cm_event(id, RDMA_CM_EVENT_ESTABLISHED, 0);
     assert_false(is_readable(old->fd, 0));
     rdma_destroy_event_channel(old);
 }

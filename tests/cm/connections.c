@@ -125,16 +125,21 @@ TEST(a_request_finds_a_listener_that_is_a_moment_late)
     expect_no_cm_event(listener);
 }
 
-PAIR_TEST(a_client_that_gives_up_rejects_its_request)
+PAIR_TEST(a_request_that_was_given_up_has_no_event_and_cannot_be_accepted)
 {
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
     if (is_requester()) {
+        struct rdma_cm_id *next = new_id(RDMA_PS_TCP);
+        resolve(next, LOOPBACK, be16toh(rdma_get_dst_port(id)));
         OK(rdma_connect(id, PARAMETERS()));
         OK(rdma_destroy_id(id));
+        OK(rdma_connect(next, PARAMETERS()));
     } else {
-        id = take_request(id);
-        await_cm_event(id, RDMA_CM_EVENT_REJECTED, 4);
-        FAILS(EINVAL, rdma_accept(id, PARAMETERS()));
+        struct rdma_cm_id *given_up = take_request(id);
+        /* The next request comes after the client's REJ. */
+        take_request(id);
+        FAILS(EINVAL, rdma_accept(given_up, PARAMETERS()));
+        expect_no_cm_event(given_up);
     }
 }
 

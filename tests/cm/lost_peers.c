@@ -35,22 +35,25 @@ PAIR_TEST_EACH(a_killed_server_refuses, RDMA_PS_TCP, RDMA_PS_UDP)
     await_cm_event(later, refusal, connected ? 8 : 1);
 }
 
-PAIR_TEST_EACH(a_killed_client_withdraws_its_request, false, true)
+PAIR_TEST(a_killed_client_withdraws_its_requests)
 {
-    bool accepted = variant;
-    struct rdma_cm_id *id = listen_at(RDMA_PS_TCP, LOOPBACK);
-    uint16_t port = (uint16_t)trade(port_of(id));
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    uint16_t port = (uint16_t)trade(port_of(listener));
     if (!is_requester()) {
-        id = new_id(RDMA_PS_TCP);
-        resolve(id, LOOPBACK, port);
-        OK(rdma_connect(id, PARAMETERS()));
+        for (int i = 0; i < 2; i++) {
+            struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+            resolve(id, LOOPBACK, port);
+            OK(rdma_connect(id, PARAMETERS()));
+        }
         return;
     }
-    id = take_request(id);
-    if (accepted)
-        OK(rdma_accept(id, PARAMETERS()));
+    struct rdma_cm_id *unaccepted = take_request(listener);
+    struct rdma_cm_id *accepted = take_request(listener);
+    OK(rdma_accept(accepted, PARAMETERS()));
     signal_peer(SIGKILL);
-    await_cm_event(id, RDMA_CM_EVENT_REJECTED, accepted ? 28 : 4);
+    await_cm_event(accepted, RDMA_CM_EVENT_REJECTED, 28);
+    FAILS(EINVAL, rdma_accept(unaccepted, PARAMETERS()));
+    expect_no_cm_event(unaccepted);
 }
 
 PAIR_TEST(a_stopped_server_is_waited_for)
