@@ -177,8 +177,14 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 {
     if (connection->state >= CM_DREQ_RECEIVED)
         return;
-    cm_enter(connection, connection->state < CM_ESTABLISHED ? CM_CLOSED : CM_TIME_WAIT);
-    cm_report(connection, CM_NEWS_REFUSAL, rej);
+    if (connection->state < CM_ESTABLISHED) {
+        cm_enter(connection, CM_CLOSED);
+        cm_report(connection, CM_NEWS_REFUSAL, rej);
+    } else {
+        /* The peer left before it saw the handshake end, perhaps after a whole exchange of data. */
+        cm_enter(connection, CM_TIME_WAIT);
+        cm_report(connection, CM_NEWS_DISCONNECTED, NULL);
+    }
 }
 
 static void on_rep(struct cm_connection *connection, const struct cm_message *rep)

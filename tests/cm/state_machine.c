@@ -190,3 +190,18 @@ TEST(a_disconnection_before_the_rtu_is_kept_and_need_not_be_answered)
                 [CM_NEWS_TIME_WAIT_OVER] = 1);
     expect_nothing_left();
 }
+
+TEST_EACH(a_server_that_leaves_before_the_rtu_disconnects_its_client, CM_ESTABLISHED, CM_DREQ_SENT)
+{
+    begin(CM_REQ, false, 0);
+    step();
+    accept_and_confirm();
+    if (variant == CM_DREQ_SENT)
+        assert_true(cm_disconnect(hosts[CLIENT].connection));
+    assert_true(cm_disconnect(hosts[SERVER].connection));
+    cm_abandon(hosts[SERVER].connection);
+    hosts[SERVER].connection = NULL;
+    run_for(100);
+    EXPECT_NEWS(CLIENT, [CM_NEWS_REPLY] = 1, ENDED);
+    expect_nothing_left();
+}
