@@ -208,13 +208,13 @@ static void on_dreq(struct cm_connection *connection, const struct cm_message *d
         answer(connection->agent, &connection->peer, dreq, &(struct cm_message){.kind = CM_DREP});
         return;
     }
-    if (state != CM_REP_SENT && state != CM_ESTABLISHED && state != CM_DREQ_SENT)
-        return;
-    connection->transaction = dreq->transaction;
-    cm_enter(connection, CM_DREQ_RECEIVED);
-    cm_report(connection, CM_NEWS_DISCONNECTED, NULL);
-    if (state == CM_DREQ_SENT || connection->disconnect_when_established)
-        cm_agree_to_disconnect(connection);
+    if (state == CM_REP_RECEIVED) {
+        /* Only a lossy peer would repeat it, so it is kept for cm_confirm(). */
+        connection->has_early_dreq = true;
+        connection->early_dreq_transaction = dreq->transaction;
+    } else if (state == CM_REP_SENT || state == CM_ESTABLISHED || state == CM_DREQ_SENT) {
+        cm_take_dreq(connection, dreq->transaction);
+    }
 }
 
 static void on_message(struct cm_connection *connection, const struct cm_message *message)

@@ -194,6 +194,8 @@ int cm_confirm(struct cm_connection *connection)
         return -EINVAL;
     cm_enter(connection, CM_ESTABLISHED);
     cm_send(connection, &(struct cm_message){.kind = CM_RTU});
+    if (connection->has_early_dreq && connection->state == CM_ESTABLISHED)
+        cm_take_dreq(connection, connection->early_dreq_transaction);
     return 0;
 }
 
@@ -205,10 +207,20 @@ static void ask_to_disconnect(struct cm_connection *connection)
             &(struct cm_message){.kind = CM_DREQ, .remote_qpn = connection->remote_qpn});
 }
 
-void cm_agree_to_disconnect(struct cm_connection *connection)
+static void agree_to_disconnect(struct cm_connection *connection)
 {
     cm_enter(connection, CM_TIME_WAIT);
     cm_send(connection, &(struct cm_message){.kind = CM_DREP});
+}
+
+void cm_take_dreq(struct cm_connection *connection, uint64_t transaction)
+{
+    bool agreed = connection->state == CM_DREQ_SENT || connection->disconnect_when_established;
+    connection->transaction = transaction;
+    cm_enter(connection, CM_DREQ_RECEIVED);
+    cm_report(connection, CM_NEWS_DISCONNECTED, NULL);
+    if (agreed)
+        agree_to_disconnect(connection);
 }
 
 void cm_become_established(struct cm_connection *connection)
@@ -235,7 +247,7 @@ bool cm_disconnect(struct cm_connection *connection)
     else if (connection->state == CM_ESTABLISHED)
         ask_to_disconnect(connection);
     else if (connection->state == CM_DREQ_RECEIVED)
-        cm_agree_to_disconnect(connection);
+        agree_to_disconnect(connection);
     return connection->state == CM_REP_SENT || connection->state == CM_DREQ_SENT;
 }
 

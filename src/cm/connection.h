@@ -33,9 +33,9 @@ struct cm_connection {
     struct list node;
     struct cm_peer peer;
     enum cm_state state;
-    bool passive, datagram, peer_lost, disconnect_when_established;
+    bool passive, datagram, peer_lost, disconnect_when_established, has_early_dreq;
     uint32_t local_id, remote_id, remote_qpn;
-    uint64_t transaction, service_id, guid;
+    uint64_t transaction, early_dreq_transaction, service_id, guid;
     uint8_t response_timeout, ack_timeout, max_retries, retries_left;
     struct timer timer;
     enum cm_kind last_kind;

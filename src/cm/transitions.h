@@ -24,7 +24,7 @@ void cm_on_timer(struct timer *timer);
 
 void cm_enter(struct cm_connection *connection, enum cm_state state);
 void cm_become_established(struct cm_connection *connection);
-void cm_agree_to_disconnect(struct cm_connection *connection);
+void cm_take_dreq(struct cm_connection *connection, uint64_t transaction);
 void cm_lose_peer(struct cm_connection *connection);
 
 /* A REJ, or the SIDR_REP that means the same. */

@@ -205,3 +205,21 @@ TEST_EACH(a_server_that_leaves_before_the_rtu_disconnects_its_client, CM_ESTABLI
     EXPECT_NEWS(CLIENT, [CM_NEWS_REPLY] = 1, ENDED);
     expect_nothing_left();
 }
+
+TEST(a_dreq_before_the_confirmation_is_kept)
+{
+    begin(CM_REQ, false, 0);
+    step();
+    OK(cm_accept(hosts[SERVER].connection, &(struct cm_message){0}));
+    OK(cm_assume_established(hosts[SERVER].connection));
+    assert_true(cm_disconnect(hosts[SERVER].connection));
+    step();
+    EXPECT_NEWS(CLIENT, [CM_NEWS_REPLY] = 1);
+    OK(cm_confirm(hosts[CLIENT].connection));
+    EXPECT_NEWS(CLIENT, [CM_NEWS_REPLY] = 1, [CM_NEWS_DISCONNECTED] = 1);
+    assert_false(cm_disconnect(hosts[CLIENT].connection));
+    run_for(100);
+    EXPECT_NEWS(CLIENT, [CM_NEWS_REPLY] = 1, ENDED);
+    EXPECT_NEWS(SERVER, [CM_NEWS_ESTABLISHED] = 1, ENDED);
+    expect_nothing_left();
+}
