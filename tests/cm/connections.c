@@ -342,3 +342,35 @@ PAIR_TEST(an_ids_srq_serves_its_qp)
     exchange_messages(id);
     rdma_destroy_ep(id);
 }
+
+TEST_EACH(an_xrc_srq_chooses_the_receive_cq, false, true)
+{
+    enum { DEPTH = 500 };
+    struct rdma_addrinfo info = {.ai_flags = RAI_PASSIVE,
+                                 .ai_port_space = RDMA_PS_IB,
+                                 .ai_qp_type = IBV_QPT_XRC_RECV,
+                                 .ai_src_addr = ADDRESS(LOOPBACK, 0)};
+    struct rdma_cm_id *id;
+    OK(rdma_create_ep(&id, &info, NULL, NULL));
+    add_qp(id);
+    assert_null(id->send_cq);
+    assert_null(id->recv_cq);
+
+    struct ibv_cq *own = variant ? MADE(ibv_create_cq(id->verbs, DEPTH, NULL, NULL, 0)) : NULL;
+    struct ibv_srq_init_attr_ex attr = {
+        .attr = {.max_wr = DEPTH, .max_sge = UINT16_MAX},
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_CQ,
+        .srq_type = IBV_SRQT_XRC,
+        .cq = own,
+    };
+    FAILS(EINVAL, rdma_create_srq_ex(id, &attr));
+    assert_ptr_equal(attr.cq, own);
+    assert_null(id->recv_cq);
+    attr.attr.max_sge = 1;
+    OK(rdma_create_srq_ex(id, &attr));
+    assert_ptr_equal(attr.cq, own ? own : id->recv_cq);
+    assert_true(attr.cq->cqe >= DEPTH);
+    rdma_destroy_srq(id);
+    assert_null(id->recv_cq);
+    rdma_destroy_ep(id);
+}

@@ -49,10 +49,10 @@ static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
     *channel = NULL;
 }
 
-/* An XRC SRQ keeps the receive CQ. */
+/* An XRC SRQ keeps the receive CQ, and an XRC receive QP keeps none. */
 static void destroy_unused_cqs(struct rdma_cm_id *id)
 {
-    if (id->qp)
+    if (id->qp && id->qp_type != IBV_QPT_XRC_RECV)
         return;
     if (id->send_cq != id->recv_cq)
         destroy_cq(&id->send_cq, &id->send_cq_channel);
@@ -98,17 +98,22 @@ static int provide_xrcd(struct rdma_cm_id *id, struct ibv_xrcd **xrcd, uint32_t 
     return *xrcd ? 0 : -errno;
 }
 
+static int provide_qp_cqs(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+{
+    int error =
+        provide_cq(id, &attr->send_cq, attr->cap.max_send_wr, &id->send_cq, &id->send_cq_channel);
+    return error ? error
+                 : provide_cq(id, &attr->recv_cq, attr->cap.max_recv_wr, &id->recv_cq,
+                              &id->recv_cq_channel);
+}
+
 static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
     int error = provide_pd(id, &attr->pd, &attr->comp_mask, IBV_QP_INIT_ATTR_PD);
-    if (!error && id->qp_type == IBV_QPT_XRC_RECV)
-        error = provide_xrcd(id, &attr->xrcd, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD);
     if (!error)
-        error = provide_cq(id, &attr->send_cq, attr->cap.max_send_wr, &id->send_cq,
-                           &id->send_cq_channel);
-    if (!error)
-        error = provide_cq(id, &attr->recv_cq, attr->cap.max_recv_wr, &id->recv_cq,
-                           &id->recv_cq_channel);
+        error = id->qp_type == IBV_QPT_XRC_RECV
+                    ? provide_xrcd(id, &attr->xrcd, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD)
+                    : provide_qp_cqs(id, attr);
     if (error)
         return error;
     if (!attr->srq)
@@ -193,9 +198,14 @@ EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex
 {
     if (!id || id->srq || !attr)
         return as_minus_one(-EINVAL);
+    struct ibv_cq *cq = attr->cq;
+    uint32_t mask = attr->comp_mask;
     int error = create_srq(id, attr);
-    if (error)
+    if (error) {
         destroy_unused_cqs(id);
+        attr->cq = cq;
+        attr->comp_mask = mask;
+    }
     return as_minus_one(error);
 }
 
