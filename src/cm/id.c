@@ -72,10 +72,8 @@ struct id *id_create_for_request(struct id *listener)
 {
     const struct rdma_cm_id *model = &listener->handle.rdma;
     struct id *id = allocate(listener->manager, model->channel, model->ps, model->qp_type);
-    if (id) {
-        id->handle.rdma.context = model->context;
+    if (id)
         id->ack_timeout = listener->ack_timeout;
-    }
     return id;
 }
 

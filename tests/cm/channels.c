@@ -136,6 +136,17 @@ PAIR_TEST(waiting_requests_migrate_with_their_listener)
     rdma_destroy_event_channel(old);
 }
 
+TEST(a_request_gets_the_context_that_its_listener_has_when_it_is_taken)
+{
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    struct rdma_cm_id *client = new_id(RDMA_PS_TCP);
+    resolve(client, LOOPBACK, port_of(listener));
+    OK(rdma_connect(client, PARAMETERS()));
+    assert_true(is_readable(listener->channel->fd, PATIENCE_MS));
+    listener->context = client;
+    assert_ptr_equal(take_request(listener)->context, client);
+}
+
 TEST(an_application_writes_its_own_events)
 {
     int (*write_event)(struct rdma_cm_id *, int, int, uint64_t) =

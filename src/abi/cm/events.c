@@ -15,6 +15,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 
 static int on_request(struct rdma_cm_event *event)
 {
+    event->id->context = event->listen_id->context;
     adopt_device(event->id);
     if (!is_synchronous(event->listen_id) || rdma_migrate_id(event->id, NULL) == 0)
         return 0;
