@@ -250,7 +250,7 @@ static int check_request(const struct id *listener, const struct cm_peer *peer,
     if (peer->device >= manager->device_count)
         return CM_REJECT_INVALID_GID;
     if (request->kind == CM_REQ) {
-        if (port_gid_index(&manager->devices[peer->device].port, &request->path.remote_gid) < 0)
+        if (!route_ends_at(&request->path, &manager->devices[peer->device].port))
             return CM_REJECT_INVALID_GID;
         if (request->path.mtu < IBV_MTU_256 || request->path.mtu > IBV_MTU_4096)
             return CM_REJECT_INVALID_MTU;

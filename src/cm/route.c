@@ -132,6 +132,12 @@ static uint16_t real_lid(uint16_t lid)
     return lid == PERMISSIVE_LID ? 0 : lid;
 }
 
+bool route_ends_at(const struct cm_path *path, const struct port_address *port)
+{
+    return (path->remote_lid == PERMISSIVE_LID) == port->ethernet &&
+           port_gid_index(port, &path->remote_gid) >= 0;
+}
+
 struct ibv_ah_attr route_address_vector(const struct id *id, const struct cm_path *path)
 {
     const struct port_address *port = &id_device(id)->port;

@@ -19,6 +19,9 @@ struct cm_path route_find(const struct id *id);
 /* The same path as its other end sees it. */
 struct cm_path route_reverse(const struct cm_path *path);
 
+/* Whether the path was found on the port's kind of link, and ends at one of its GIDs. */
+bool route_ends_at(const struct cm_path *path, const struct port_address *port);
+
 struct ibv_ah_attr route_address_vector(const struct id *id, const struct cm_path *path);
 
 /* Show the application the id's addresses and GIDs, or its path. */

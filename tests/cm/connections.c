@@ -64,6 +64,22 @@ PAIR_TEST_EACH(nobody_listens_at_another_address_or_space, IPV4, IPV6, SECOND_DE
     }
 }
 
+PAIR_TEST_EACH(another_link_layer_is_refused, IPV4, IPV6)
+{
+    /* The server keeps the run's link layer, and there is a run for each. */
+    const char *layer = MADE(getenv("ANYVERBS_LINK_LAYER"));
+    if (is_requester())
+        OK(setenv("ANYVERBS_LINK_LAYER", strcmp(layer, "ethernet") == 0 ? "infiniband" : "ethernet",
+                  1));
+    struct rdma_cm_id *id = approach(RDMA_PS_TCP, "::", variant == IPV4 ? LOOPBACK : "::1");
+    if (is_requester()) {
+        OK(rdma_connect(id, PARAMETERS()));
+        await_cm_event(id, RDMA_CM_EVENT_REJECTED, 12);
+    }
+    meet();
+    expect_no_cm_event(id);
+}
+
 PAIR_TEST_EACH(private_data_arrives_up_to_its_limit, 0, 55)
 {
     struct rdma_cm_id *id = approach(RDMA_PS_TCP, LOOPBACK, LOOPBACK);
