@@ -107,9 +107,10 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
     return true;
 }
 
-/* The packet that carries a connected QP's WQE from `offset` on, without its length. */
-static struct packet request_packet(const struct qp *qp, const struct send_wqe *wqe,
-                                    uint32_t offset)
+/* The packet that carries a connected QP's WQE from `offset` on, without its length. Returned
+ * from a call, it would be copied in wider pieces than it was stored in, which stalls. */
+static ALWAYS_INLINE struct packet request_packet(const struct qp *qp, const struct send_wqe *wqe,
+                                                  uint32_t offset)
 {
     static const uint8_t packet_opcodes[] = {
         [IBV_WR_RDMA_WRITE] = PACKET_WRITE,
@@ -139,7 +140,7 @@ static struct packet request_packet(const struct qp *qp, const struct send_wqe *
     return packet;
 }
 
-static void mark_last(struct packet *packet, const struct send_wqe *wqe)
+static ALWAYS_INLINE void mark_last(struct packet *packet, const struct send_wqe *wqe)
 {
     packet->flags |= PACKET_LAST;
     if (opcode_has_immediate(wqe->opcode) || wqe->opcode == IBV_WR_SEND_WITH_INV) {

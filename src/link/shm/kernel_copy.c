@@ -19,8 +19,8 @@ static uint32_t right_needed(const struct packet *packet)
 }
 
 /* Whether the responder would accept the whole request now. If so, `address` is where it starts. */
-static bool target_admits(const struct published *target, const struct packet *packet,
-                          uint64_t *address)
+static ALWAYS_INLINE bool target_admits(const struct published *target, const struct packet *packet,
+                                        uint64_t *address)
 {
     const struct published_qp *qp = &target->qps[qpn_local(packet->dest_qpn)];
     /* Acquire [open], pairs with qp_publish(): the other fields are those of an open QP. */
@@ -123,16 +123,16 @@ static bool copy_through_gate(const struct copy *copy)
     return moved == (long)copy->length;
 }
 
-static bool copy_all(struct copy copy, const struct iovec *pieces, int count)
+static bool copy_all(struct copy *copy, const struct iovec *pieces, int count)
 {
-    int per_call = copy.way == COPY_DESCRIPTOR ? PERMIT_PIECES : count;
-    for (int done = 0; done < count; done += copy.count) {
-        copy.pieces = pieces + done;
-        copy.count = (int)min_u32(per_call, count - done);
-        copy.length = dma_length(copy.pieces, copy.count);
-        if (!copy_through_gate(&copy))
+    int per_call = copy->way == COPY_DESCRIPTOR ? PERMIT_PIECES : count;
+    for (int done = 0; done < count; done += copy->count) {
+        copy->pieces = pieces + done;
+        copy->count = (int)min_u32(per_call, count - done);
+        copy->length = dma_length(copy->pieces, copy->count);
+        if (!copy_through_gate(copy))
             return false;
-        copy.address += copy.length;
+        copy->address += copy->length;
     }
     return true;
 }
@@ -148,7 +148,6 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
     struct copy copy = {.lane = lane, .packet = packet};
     if (!target_admits(lane->peer->published, packet, &copy.start))
         return false;
-    copy.address = copy.start + offset;
     if (packet->opcode == PACKET_WRITE && (packet->flags & PACKET_LAST))
         count = dma_split_off_tail(pieces, count, copy.start + packet->remote.total);
 
@@ -156,8 +155,9 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
     int saved_errno = errno;
     bool copied;
     do {
+        copy.address = copy.start + offset;
         copy.way = choose_way(lane, packet, count);
-        copied = copy.way != COPY_RING && copy_all(copy, pieces, count);
+        copied = copy.way != COPY_RING && copy_all(&copy, pieces, count);
     } while (!copied && lane->copy_way > copy.way);
     errno = saved_errno;
     return copied;
