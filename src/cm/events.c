@@ -41,6 +41,17 @@ void cm_channel_hold(struct rdma_event_channel *channel)
     atomic_fetch_add(&cm_channel_of(channel)->users, 1);
 }
 
+/* rping's event thread may come back for another event just after its channel is destroyed, so the
+ * memory of the latest few stays. Needs the control lock. */
+static void free_later(struct cm_channel *channel)
+{
+    static struct cm_channel *latest[64];
+    static unsigned count;
+    struct cm_channel **oldest = &latest[count++ % ARRAY_LENGTH(latest)];
+    free(*oldest);
+    *oldest = channel;
+}
+
 void cm_channel_release(struct rdma_event_channel *released)
 {
     struct cm_channel *channel = cm_channel_of(released);
@@ -48,8 +59,16 @@ void cm_channel_release(struct rdma_event_channel *released)
         return;
     control_lock();
     event_queue_destroy(&channel->queue);
+    free_later(channel);
     control_unlock();
-    free(channel);
+}
+
+static bool hold_unless_destroyed(struct cm_channel *channel)
+{
+    unsigned users = channel->users;
+    while (users > 0 && !atomic_compare_exchange_weak(&channel->users, &users, users + 1))
+        continue;
+    return users > 0;
 }
 
 struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status)
@@ -106,8 +125,10 @@ int cm_event_take(struct rdma_event_channel *channel, struct cm_notice **notice)
 {
     struct event taken;
     int error;
-    /* Programs such as rping destroy a channel under its reader, or cancel the reader. */
-    cm_channel_hold(channel);
+    /* Programs such as rping destroy a channel under its reader, or cancel the reader. One that
+     * comes a moment too late blocks too, as it would have a moment earlier. */
+    while (!hold_unless_destroyed(cm_channel_of(channel)))
+        pause();
     pthread_cleanup_push(release_after_reading, channel);
     error = event_queue_read(&cm_channel_of(channel)->queue, &taken);
     pthread_cleanup_pop(true);

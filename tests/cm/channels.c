@@ -59,26 +59,13 @@ static void *read_for_ever(void *channel)
     return NULL;
 }
 
-static bool reader_sleeps(void)
-{
-    char path[64];
-    char line[512];
-    if (!reader_tid)
-        return false;
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", reader_tid);
-    FILE *file = MADE(fopen(path, "re"));
-    assert_non_null(fgets(line, sizeof line, file));
-    OK(fclose(file));
-    return strstr(line, ") S ") != NULL;
-}
-
 TEST(a_channel_lasts_as_long_as_its_reader)
 {
     struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
     struct rdma_event_channel *channel = id->channel;
     int fd = channel->fd;
     pthread_t reader = start_thread(read_for_ever, channel);
-    for (int waited = 0; !reader_sleeps(); waited++, sleep_ms(1))
+    for (int waited = 0; !thread_sleeps(reader_tid); waited++, sleep_ms(1))
         CHECK(waited < PATIENCE_MS, "the reader never slept");
     expect_blocked(reader);
     OK(rdma_destroy_id(id));
@@ -87,6 +74,16 @@ TEST(a_channel_lasts_as_long_as_its_reader)
     OK(pthread_cancel(reader));
     assert_ptr_equal(join_thread(reader), PTHREAD_CANCELED);
     FAILS(EBADF, fcntl(fd, F_GETFD));
+}
+
+TEST(a_reader_that_comes_just_too_late_blocks)
+{
+    struct rdma_event_channel *channel = MADE(rdma_create_event_channel());
+    rdma_destroy_event_channel(channel);
+    pthread_t reader = start_thread(read_for_ever, channel);
+    expect_blocked(reader);
+    OK(pthread_cancel(reader));
+    assert_ptr_equal(join_thread(reader), PTHREAD_CANCELED);
 }
 
 static void *destroy(void *id)

@@ -2,8 +2,6 @@
 #include "support/support.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 static void poll_in_vain(struct ibv_cq *cq, int times)
@@ -58,6 +56,46 @@ PAIR_TEST(replies_to_reads_leave_room_for_sends)
     assert_int_equal(wc.byte_len, SEND_BYTES);
 }
 
+enum { STREAMED = 150000, WINDOW = 64 };
+
+static void stream_numbers(const struct end *end)
+{
+    for (uint32_t number = 0; number < STREAMED + WINDOW; number++) {
+        if (number >= WINDOW)
+            expect_done(end, number - WINDOW);
+        if (number < STREAMED)
+            POST(end, .id = number, .opcode = IBV_WR_SEND_WITH_IMM, .immediate = number);
+    }
+}
+
+static void receive_numbers(const struct end *end)
+{
+    for (uint32_t number = 0; number < STREAMED; number++) {
+        assert_int_equal(be32toh(expect_received(end, 0, 0).imm_data), number);
+        post_recv(end, 0, 0, 0);
+    }
+}
+
+/* More than 2^16 messages pass one way while a datagram waits at the head of the other. */
+PAIR_TEST(a_waiting_datagram_does_not_disturb_the_other_direction)
+{
+    struct end *datagrams = open_pair(SETUP(.type = IBV_QPT_UD));
+    struct end *stream = open_pair(
+        SETUP(.beside = datagrams, .send_cq = datagrams->send_cq, .depth = WINDOW, .rnr_timer = 1));
+    if (is_requester())
+        post_recv(datagrams, 0, 0, GRH_BYTES);
+    for (int i = 0; !is_requester() && i < WINDOW; i++)
+        post_recv(stream, 0, 0, 0);
+    meet();
+    for (int i = 0; !is_requester() && i < 2; i++)
+        POST(datagrams, .unsignaled = true);
+    meet();
+    if (is_requester())
+        stream_numbers(stream);
+    else
+        receive_numbers(stream);
+}
+
 static atomic_int blocked_thread;
 
 static void *block_for_ever(void *channel)
@@ -69,23 +107,12 @@ static void *block_for_ever(void *channel)
     return NULL;
 }
 
-static bool thread_sleeps(int thread)
-{
-    char path[64];
-    char status[256] = "";
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
-    FILE *file = MADE(fopen(path, "r"));
-    assert_non_null(fgets(status, sizeof status, file));
-    fclose(file);
-    return strstr(status, ") S") != NULL;
-}
-
 TEST(a_blocked_thread_can_be_cancelled_after_its_device_is_closed)
 {
     struct end *end = make_end(SETUP(.channel = true));
     pthread_t thread = start_thread(block_for_ever, end->channel);
     for (int seen_asleep = 0; seen_asleep < 20; sleep_ms(1))
-        seen_asleep = blocked_thread && thread_sleeps(blocked_thread) ? seen_asleep + 1 : 0;
+        seen_asleep = thread_sleeps(blocked_thread) ? seen_asleep + 1 : 0;
     close_end(end);
     OK(pthread_cancel(thread));
     assert_ptr_equal(join_thread(thread), PTHREAD_CANCELED);

@@ -94,3 +94,16 @@ uint8_t *map_pages(size_t length)
     CHECK(pages != MAP_FAILED, "cannot map %zu bytes", length);
     return pages;
 }
+
+bool thread_sleeps(int tid)
+{
+    char path[64];
+    char line[256] = "";
+    if (!tid)
+        return false;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", tid);
+    FILE *file = MADE(fopen(path, "re"));
+    assert_non_null(fgets(line, sizeof line, file));
+    OK(fclose(file));
+    return strstr(line, ") S ") != NULL;
+}

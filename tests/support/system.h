@@ -45,3 +45,6 @@ void expect_success(pid_t child);
 size_t page_size(void);
 /* Zeroed private pages, which last until the process ends. */
 uint8_t *map_pages(size_t length);
+
+/* Of a thread of this process. False for 0, which is one that has not said who it is yet. */
+bool thread_sleeps(int tid);
