@@ -31,10 +31,11 @@ static enum confinement confinement;
 EXPORT const char *__asan_default_options(void);
 EXPORT const char *__tsan_default_options(void);
 
-/* The adapter is preloaded, and so comes before the sanitizer's own library. */
+/* The adapter is preloaded, and so comes before the sanitizer's own library. Locals are kept off
+ * the real stack, where the frames of a cancelled thread would stay poisoned. */
 const char *__asan_default_options(void)
 {
-    return "verify_asan_link_order=0";
+    return "verify_asan_link_order=0:detect_stack_use_after_return=1";
 }
 
 /* A fork child starts a service thread of its own. */

@@ -60,6 +60,8 @@ void require(bool available, const char *what)
     if (available)
         return;
     print_error("needs %s\n", what);
+    /* A peer that saw this side vanish would fail before the runner heard of the skip. */
+    signal_peer(SIGKILL);
     _exit(EXIT_SKIPPED);
 }
 
