@@ -61,7 +61,8 @@ void require(bool available, const char *what)
         return;
     print_error("needs %s\n", what);
     /* A peer that saw this side vanish would fail before the runner heard of the skip. */
-    signal_peer(SIGKILL);
+    if (has_peer)
+        signal_peer(SIGKILL);
     _exit(EXIT_SKIPPED);
 }
 
