@@ -1,7 +1,9 @@
 /* What the adapter must not spend: system calls on polled traffic, and anything when idle. */
 #include <seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "support/support.h"
 
@@ -10,8 +12,8 @@ enum { WINDOW = 256 };
 static atomic_int listener = -1;
 static atomic_uint yields, other_calls;
 
-/* From here on, each system call of this thread waits until count_call() has seen it. */
-static void report_system_calls(void)
+/* From here on, each system call of this thread waits until count_calls() has seen it. */
+__attribute__((no_sanitize("thread"), noinline)) static void report_system_calls(void)
 {
     scmp_filter_ctx filter = MADE(seccomp_init(SCMP_ACT_NOTIFY));
     /* Not a real system call where the kernel's clock can be read from user space. */
@@ -21,18 +23,22 @@ static void report_system_calls(void)
     seccomp_release(filter);
 }
 
-static void count_call(void)
+/* Returns when the watched thread exits. That thread may be stopped while it holds one of TSan's
+ * locks, so this is not instrumented and calls nothing that TSan intercepts. */
+__attribute__((no_sanitize("thread"), noinline)) static void count_calls(void)
 {
-    struct seccomp_notif *call;
-    struct seccomp_notif_resp *answer;
-    OK(seccomp_notify_alloc(&call, &answer));
-    if (seccomp_notify_receive(listener, call) == 0) {
-        atomic_fetch_add(call->data.nr == SYS_sched_yield ? &yields : &other_calls, 1);
-        answer->id = call->id;
-        answer->flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-        seccomp_notify_respond(listener, answer);
+    while (listener < 0)
+        syscall(SYS_sched_yield);
+    for (bool exited = false; !exited;) {
+        struct seccomp_notif call = {0};
+        if (syscall(SYS_ioctl, listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)
+            continue;
+        atomic_fetch_add(call.data.nr == SYS_sched_yield ? &yields : &other_calls, 1);
+        struct seccomp_notif_resp answer = {.id = call.id,
+                                            .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+        exited = syscall(SYS_ioctl, listener, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0 &&
+                 call.data.nr == SYS_exit;
     }
-    seccomp_notify_free(call, answer);
 }
 
 /* Unlike the usual waits, this makes no system call of its own. */
@@ -76,10 +82,8 @@ PAIR_TEST(polled_sends_need_no_system_call)
         post_recv(end, 0, 8, 8);
     meet();
     pthread_t thread = start_thread(exchange_until_quiet, end);
-    AWAIT(listener >= 0);
-    while (pthread_tryjoin_np(thread, NULL) != 0)
-        if (is_readable(listener, 1))
-            count_call();
+    count_calls();
+    join_thread(thread);
 }
 
 struct effort {
