@@ -12,7 +12,8 @@ enum { WINDOW = 256 };
 static atomic_int listener = -1;
 static atomic_uint yields, other_calls;
 
-/* From here on, each system call of this thread waits until count_calls() has seen it. */
+/* From here on, each system call of this thread waits until count_calls() has seen it. Not
+ * instrumented: a system call of TSan's before the listener is published would wait for ever. */
 __attribute__((no_sanitize("thread"), noinline)) static void report_system_calls(void)
 {
     scmp_filter_ctx filter = MADE(seccomp_init(SCMP_ACT_NOTIFY));
