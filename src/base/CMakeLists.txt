@@ -1,4 +1,5 @@
 target_sources(adapter PRIVATE
+  hooks.c
   id_pool.c
   lock.c
   log.c

@@ -1,5 +1,6 @@
 #include "base/settings.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -59,9 +60,15 @@ static void tidy_absolute_path(char *path)
     *out = '\0';
 }
 
-static const char *parse_fabric(UNUSED const struct setting *row, struct setting_value *value,
-                                struct settings *settings)
+static void *field_of(const struct setting *row, struct settings *settings)
 {
+    return (char *)settings + row->field;
+}
+
+static const char *parse_path(const struct setting *row, struct setting_value *value,
+                              struct settings *settings)
+{
+    char *path = field_of(row, settings);
     char here[PATH_MAX];
     const char *base = "";
     const char *rest = value->text;
@@ -78,12 +85,12 @@ static const char *parse_fabric(UNUSED const struct setting *row, struct setting
             return "the path is relative, and the current directory is gone";
     }
 
-    int length = snprintf(settings->fabric, sizeof settings->fabric, "%s/%s", base, rest);
+    int length = snprintf(path, PATH_MAX, "%s/%s", base, rest);
     if (length > MAX_FABRIC_PATH)
         return "the path is too long";
-    tidy_absolute_path(settings->fabric);
+    tidy_absolute_path(path);
     /* A name that really ends in a blank needs a slash, or the next parse would trim it. */
-    char *end = stpcpy(value->text, settings->fabric);
+    char *end = stpcpy(value->text, path);
     if (strchr(BLANKS, end[-1]))
         memcpy(end, "/", sizeof "/");
     return NULL;
@@ -134,20 +141,92 @@ static const char *parse_copy(const struct setting *row, struct setting_value *v
     return NULL;
 }
 
+static const char *parse_switch(const struct setting *row, struct setting_value *value,
+                                struct settings *settings)
+{
+    int position =
+        find_choice(&(struct setting){.argument = "0|1|no|yes|off|on|false|true"}, value);
+    if (position < 0)
+        return "expected 1 or 0";
+    *(bool *)field_of(row, settings) = position % 2;
+    (void)snprintf(value->text, sizeof value->text, "%d", position % 2);
+    return NULL;
+}
+
+static const char *parse_text(const struct setting *row, struct setting_value *value,
+                              struct settings *settings)
+{
+    memcpy(field_of(row, settings), value->text, strlen(value->text) + 1);
+    return NULL;
+}
+
+static const char *parse_seed(UNUSED const struct setting *row, struct setting_value *value,
+                              struct settings *settings)
+{
+    errno = 0;
+    settings->seed = strtoull(value->text, NULL, 10);
+    settings->has_seed = true;
+    bool is_number = value->text[strspn(value->text, "0123456789")] == '\0';
+    return is_number && errno == 0 ? NULL : "expected a whole number below 2^64";
+}
+
+static const char *parse_address(UNUSED const struct setting *row, struct setting_value *value,
+                                 struct settings *settings)
+{
+    /* People paste "[fd00::1]", "fe80::1%eth0" and, from `ip address`, "192.0.2.1/24". */
+    char *text = value->text + (value->text[0] == '[');
+    text[strcspn(text, "]%/")] = '\0';
+    struct in6_addr *address = &settings->address;
+    *address = (struct in6_addr){.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    uint32_t *ipv4 = &address->s6_addr32[3];
+    if (inet_pton(AF_INET, text, ipv4) != 1 && inet_pton(AF_INET6, text, address) != 1)
+        return "expected an IPv4 or IPv6 address of this host, such as 192.0.2.1";
+    bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(address);
+    if (is_ipv4 ? *ipv4 == INADDR_ANY || ntohl(*ipv4) >= INADDR_UNSPEC_GROUP
+                : IN6_IS_ADDR_UNSPECIFIED(address) || IN6_IS_ADDR_MULTICAST(address))
+        return "expected one address of this host, by which its peers reach it";
+    settings->has_address = true;
+    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, is_ipv4 ? (void *)ipv4 : (void *)address, value->text,
+              sizeof value->text);
+    return NULL;
+}
+
+#define FIELD(name) offsetof(struct settings, name)
+
 /* Choices are listed in the order of their enum. */
 const struct setting setting_table[] = {
     {"fabric", "DIR", "Processes that name the same directory are cabled together.",
-     "/tmp/anyverbs-UID", parse_fabric},
+     "/tmp/anyverbs-UID", parse_path, FIELD(fabric), NULL},
     {"devices", "N", "Devices anyverbs0, anyverbs1, ..., with one port each; at most 16.", "1",
-     parse_devices},
+     parse_devices, 0, NULL},
     {"model", "NAME", "The adapter to behave as; 'anyverbs models' lists them.", "native",
-     parse_model},
+     parse_model, 0, NULL},
     {"link-layer", "ethernet|infiniband", "What the ports report.",
-     "the model's; ethernet if it has both", parse_link_layer},
+     "the model's; ethernet if it has both", parse_link_layer, 0, NULL},
     {"copy", "process-vm|descriptor|ring",
      "The fastest way in which WRITE and READ may reach a peer's memory.\n"
      "Where a way does not work, the next one is used.",
-     "process-vm", parse_copy},
+     "process-vm", parse_copy, 0, NULL},
+    {"address", "IP",
+     "Reach other hosts by RoCEv2, from this local address and UDP port 4791.\n"
+     "RoCEv2 has no authentication.",
+     "none, and no network socket is opened", parse_address, 0, NULL},
+    {"wire", NULL, "Send even the traffic within the fabric as RoCEv2.", "off", parse_switch,
+     FIELD(wire), NULL},
+    {"pcap", "FILE", "Record RoCEv2 packets for Wireshark. Implies --wire.", "none", parse_path,
+     FIELD(pcap), NULL},
+    {"check", NULL, "Report mistakes in the use of verbs.", "off", parse_switch, FIELD(check),
+     NULL},
+    {"suppress", "NAME", "Leave out the reports of --check that have this name. May be repeated.",
+     "none", parse_text, FIELD(suppress), ","},
+    {"chaos", NULL, "Take the liberties with timing and order that hardware may take.", "off",
+     parse_switch, FIELD(chaos), NULL},
+    {"fault", "RULE", "Inject a fault, such as on=send,nth=100,do=RETRY_EXC_ERR. May be repeated.",
+     "none", parse_text, FIELD(fault), ";"},
+    {"seed", "N", "Repeat the random choices of --chaos and --fault.",
+     "a new one, which is printed", parse_seed, 0, NULL},
+    {"trace", "FILE", "Write a timeline of work requests for Perfetto.", "none", parse_path,
+     FIELD(trace), NULL},
 };
 const size_t setting_count = ARRAY_LENGTH(setting_table);
 

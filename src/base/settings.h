@@ -2,8 +2,10 @@
 #pragma once
 
 #include <limits.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum {
     MAX_DEVICES = 16,
@@ -21,6 +23,15 @@ struct settings {
     char model[64]; /* in lower case; see model_for() */
     enum link_layer_choice link_layer;
     enum copy_way copy;
+
+    bool has_address, wire;
+    struct in6_addr address; /* IPv4 is mapped */
+    char pcap[PATH_MAX];     /* absolute, or empty, like `trace` */
+
+    bool check, chaos, has_seed;
+    uint64_t seed;
+    char suppress[PATH_MAX], fault[PATH_MAX]; /* lists, which the tools parse */
+    char trace[PATH_MAX];
 };
 
 /* This process's settings, read from the environment once. Returns NULL if one is bad, having
@@ -34,13 +45,16 @@ struct setting_value {
 
 /* One row of the table that makes the variables, the command-line options and --help. */
 struct setting {
-    const char *name;     /* "link-layer" is --link-layer and ANYVERBS_LINK_LAYER */
-    const char *argument; /* a placeholder such as DIR, or the choices: "a|b|c" */
-    const char *help;     /* may have several lines */
+    const char *name; /* "link-layer" is --link-layer and ANYVERBS_LINK_LAYER */
+    const char
+        *argument;    /* a placeholder such as DIR, or the choices: "a|b|c"; NULL for a switch */
+    const char *help; /* may have several lines */
     const char *help_default;
     /* Stores the value. Returns NULL, or what is wrong with it. */
     const char *(*parse)(const struct setting *row, struct setting_value *value,
                          struct settings *settings);
+    size_t field;          /* its offset in struct settings, where rows share a parser */
+    const char *separator; /* joins the values of an option that may be repeated */
 };
 
 extern const struct setting setting_table[];

@@ -25,12 +25,20 @@ static int apply(const struct setting *row, const char *source, const char *text
 
 static int apply_option(const struct setting *row, const char *text, struct settings *settings)
 {
+    if (!row->argument && !text)
+        text = "1";
     char source[sizeof(struct setting_variable)];
     (void)snprintf(source, sizeof source, "--%s", row->name);
     /* In "--fabric -- COMMAND" and "--fabric --devices 2", the value was forgotten. */
     if (!text || strncmp(text, "--", 2) == 0) {
-        log_message("%s needs a value: %s", source, row->argument);
+        log_message("%s needs a value: %s", source, row->argument ? row->argument : "1 or 0");
         return -EINVAL;
+    }
+    const char *earlier = (const char *)settings + row->field;
+    char joined[2 * sizeof(struct setting_value)];
+    if (row->separator && *earlier) {
+        (void)snprintf(joined, sizeof joined, "%s%s%s", earlier, row->separator, text);
+        text = joined;
     }
     return apply(row, source, text, settings);
 }
@@ -83,7 +91,9 @@ int options_parse(int argc, char **argv, struct options *options)
     }
     for (size_t i = 0; i < setting_count; i++)
         known[i] =
-            (struct option){setting_table[i].name, required_argument, NULL, FIRST_SETTING + (int)i};
+            (struct option){setting_table[i].name,
+                            setting_table[i].argument ? required_argument : optional_argument, NULL,
+                            FIRST_SETTING + (int)i};
     known[setting_count] = (struct option){"help", no_argument, NULL, 'h'};
 
     *options = (struct options){0};
@@ -99,7 +109,8 @@ int options_parse(int argc, char **argv, struct options *options)
 void options_print_help(FILE *out)
 {
     for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
-        (void)fprintf(out, "  --%s %s\n", row->name, row->argument);
+        (void)fprintf(out, "  --%s%s%s\n", row->name, row->argument ? " " : "",
+                      row->argument ? row->argument : "");
         for (const char *line = row->help; *line;) {
             size_t length = strcspn(line, "\n");
             (void)fprintf(out, "      %.*s\n", (int)length, line);

@@ -312,6 +312,7 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
     bool worked = cq->backlog < request.goal && engine_work(engine, &request);
 
     int polled = cq->model->cq_poll(&cq->driver, count, wc);
+    HOOK(polled, cq, wc, polled);
     if (last_timestamp)
         *last_timestamp = cq->driver.polled_timestamp;
     cq->backlog = polled < count ? 0 : cq->backlog - min_u32(cq->backlog, (uint32_t)polled);

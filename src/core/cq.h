@@ -55,6 +55,7 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
 static inline void cq_complete(struct model_cq *driver, const struct completion *completion)
 {
     struct cq *cq = CONTAINER_OF(driver, struct cq, driver);
+    HOOK(completing, cq, completion);
     cq->backlog++;
     cq->polled_empty = false;
     cq->model->complete(driver, completion);

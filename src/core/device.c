@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/hooks.h"
 #include "core/device_memory.h"
 #include "model/model.h"
 
@@ -121,6 +122,7 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
         .link_layer = ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = device->model->profile.ah_needs_grh ? IBV_QPF_GRH_REQUIRED : 0,
     };
+    HOOK(port_queried, device, attr);
     return 0;
 }
 

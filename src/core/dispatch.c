@@ -19,6 +19,7 @@ static struct answer on_request(struct qp *qp, const struct packet *packet, cons
     bool held = packet->opcode != PACKET_SEND && windows_hold(qp->adapter);
     struct answer answer = responder_on_request(qp, packet, payload);
     windows_release(qp->adapter, held);
+    HOOK(request_answered, qp, packet, &answer);
     return answer;
 }
 
@@ -36,6 +37,8 @@ static struct answer on_packet(struct link_client *client, const struct packet *
 
     struct qp *qp = qp_of_driver(driver);
     struct answer answer = ACCEPTED;
+    if (HOOK_ANY(intercepts, qp, packet, &answer))
+        return answer;
     if (LIKELY(packet->opcode <= PACKET_SKIP))
         answer = on_request(qp, packet, payload);
     else if (packet->opcode == PACKET_ANSWER)

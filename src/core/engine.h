@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/hooks.h"
 #include "base/id_pool.h"
 #include "base/lock.h"
 #include "base/timer.h"

@@ -1,6 +1,8 @@
 /* Queue pairs. */
 #pragma once
 
+#include <errno.h>
+
 #include "base/dma.h"
 #include "core/cq.h"
 #include "core/paging.h"
@@ -162,6 +164,8 @@ static inline void qp_count_received(struct qp *qp, const struct packet *packet)
 static inline int qp_send_packet(struct qp *qp, const struct packet *packet,
                                  const struct iovec *pieces, int count)
 {
+    if (HOOK_ANY(loses_packet, qp, packet))
+        return -ENETDOWN;
     int error = qp->route.link->ops->send(&qp->route, packet, pieces, count);
     if (LIKELY(!error)) {
         qp->counters->sent_packets++;

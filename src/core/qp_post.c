@@ -28,6 +28,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad
         return error;
     }
     error = qp->driver.model->post_send(&qp->driver, wr, bad);
+    HOOK(sends_posted, qp, wr, error ? *bad : NULL, error);
     start_sends(qp);
     engine_unlock(engine);
     return error;
@@ -44,7 +45,8 @@ int qp_post_whole(struct qp *qp, struct ibv_send_wr *wr)
     error = qp->driver.model->post_send(&qp->driver, wr, &bad);
     if (error)
         qp->driver.send_queue->posted = posted_before;
-    else
+    HOOK(sends_posted, qp, wr, error ? wr : NULL, error);
+    if (!error)
         start_sends(qp);
     engine_unlock(engine);
     return error;
@@ -57,6 +59,7 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
     if (UNLIKELY(!engine))
         return refuse_receives(wr, bad, error);
     error = qp->driver.model->post_recv(&qp->driver, wr, bad);
+    HOOK(receives_posted, qp, NULL, wr, error ? *bad : NULL, error);
     if (UNLIKELY(qp->driver.state == IBV_QPS_ERR))
         qp->driver.model->qp_flush(&qp->driver);
     engine_unlock(engine);

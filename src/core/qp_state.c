@@ -73,6 +73,7 @@ void qp_default_attributes(struct qp *qp)
 
 void qp_reset(struct qp *qp, bool destroying)
 {
+    HOOK(qp_resetting, qp, destroying);
     responder_reset(qp);
     if (qp_has_queues(qp))
         qp->driver.model->qp_clean(&qp->driver, destroying);
@@ -225,7 +226,9 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     bool reconnects = qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0;
     if (reconnects || ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_ERR))
         take_in_stragglers(engine);
+    enum ibv_qp_state from = qp->driver.state;
     int error = modify_locked(qp, &vetted, mask);
+    HOOK(qp_modified, qp, from, attr, mask, error);
     engine_unlock(engine);
     return error;
 }

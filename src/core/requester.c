@@ -88,6 +88,9 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
          (has_response && requester->responses_due >= qp->attr.max_rd_atomic)))
         return false;
 
+    if (HOOK_ANY(holds_send, qp, wqe, requester->started))
+        return false;
+
     check_locally(qp, wqe);
     bool takes_one = qp->driver.type == IBV_QPT_UD || wqe->status != IBV_WC_SUCCESS;
     wqe->psn_count = takes_one ? 1 : psn_count(wqe->length, qp->attr.path_mtu);
@@ -97,13 +100,15 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
         if (UNLIKELY(psn_distance(oldest_psn, requester->next_psn) + wqe->psn_count > PSN_HALF))
             return false;
     }
-    if (UNLIKELY(opcode_is_local(wqe->opcode)))
+    HOOK(send_starting, qp, wqe, requester->started);
+    if (UNLIKELY(opcode_is_local(wqe->opcode)) && wqe->status == IBV_WC_SUCCESS)
         run_locally(qp, wqe);
     wqe->first_psn = requester->next_psn;
     requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
     requester->started++;
     requester->responses_due += has_response;
-    requester->copying = is_oldest && wqe->length > 0 && may_take_short_cut(qp, wqe);
+    requester->copying = is_oldest && wqe->length > 0 && may_take_short_cut(qp, wqe) &&
+                         !HOOK_ANY(bars_short_cut, qp, wqe);
     return true;
 }
 

@@ -44,6 +44,7 @@ static void complete_oldest(struct qp *qp, struct send_wqe *wqe)
         requester->next++;
         requester->offset = 0;
     }
+    HOOK(send_finished, qp, wqe, position);
     report(qp, wqe, position);
 }
 

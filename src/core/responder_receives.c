@@ -95,6 +95,8 @@ static struct answer store_in_receive(struct qp *qp, const struct packet *packet
     buffers_init(&buffers);
     enum ibv_wc_status status =
         buffers_find(&buffers, qp->driver.keys, list, offset, packet->length);
+    if (hooks_are_on() && (packet->flags & PACKET_FIRST))
+        HOOK(receive_starting, qp, packet, &status);
     if (LIKELY(status == IBV_WC_SUCCESS)) {
         if (LIKELY(qp_store(qp, &buffers, payload)))
             return ACCEPTED;

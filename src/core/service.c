@@ -76,6 +76,15 @@ static uint64_t supervise(struct engine *engine, struct supervision *supervision
     return due;
 }
 
+void (*_Atomic service_visitor)(struct adapter *adapter);
+
+static void call_visitor(struct adapter *adapter)
+{
+    void (*visitor)(struct adapter *) = service_visitor;
+    if (visitor)
+        visitor(adapter);
+}
+
 enum wait_result { WAIT_TIMED_OUT, WAIT_WOKEN, WAIT_FAILED };
 
 static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
@@ -92,8 +101,10 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
     eventfd_t kicks;
     if (fds[0].revents)
         eventfd_read(fds[0].fd, &kicks);
-    if (fds[1].revents)
+    if (fds[1].revents) {
         connections_dispatch(&adapter->member);
+        call_visitor(adapter);
+    }
     return WAIT_WOKEN;
 }
 
@@ -117,6 +128,7 @@ static void *run_service(void *argument)
     enum wait_result result = WAIT_WOKEN;
 
     member_begin_life(&adapter->member);
+    call_visitor(adapter);
     while (result != WAIT_FAILED && !atomic_load(&adapter->service.stopping)) {
         uint64_t due = supervise_all(adapter, supervisions, result == WAIT_WOKEN);
         uint64_t now = clock_now();

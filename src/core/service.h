@@ -12,6 +12,9 @@ struct service {
     atomic_bool stopping;
 };
 
+/* If set, the thread calls it under no lock, at its start and whenever a member's socket stirs. */
+extern void (*_Atomic service_visitor)(struct adapter *adapter);
+
 /* Returns 0 or -errno. */
 int service_start(struct adapter *adapter);
 void service_stop(struct service *service);

@@ -124,6 +124,7 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
         return -EIO;
     }
     int error = srq->model->post_srq_recv(srq->queue, wr, bad);
+    HOOK(receives_posted, NULL, srq, wr, error ? *bad : NULL, error);
     engine_unlock(engine);
     return error;
 }

@@ -3,11 +3,14 @@
 
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/operations.h"
+#include "tools/tools.h"
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct device *devices;
-    int count = device_list(&devices);
+    int count = tools_start();
+    if (count == 0)
+        count = device_list(&devices);
     if (num_devices)
         *num_devices = 0;
     if (count < 0) {

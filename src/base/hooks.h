@@ -1,0 +1,101 @@
+/* Where tools attach to the adapter. With none attached, a hook point is one predictable branch. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+struct adapter;
+struct answer;
+struct completion;
+struct cq;
+struct device;
+struct packet;
+struct qp;
+struct send_wqe;
+struct srq;
+
+/* What becomes of a packet that is about to leave for the wire. */
+struct packet_fate {
+    enum { FATE_SEND, FATE_DROP, FATE_DUPLICATE, FATE_REORDER, FATE_CORRUPT, FATE_DELAY } kind;
+    uint64_t delay;  /* in nanoseconds */
+    uint32_t random; /* chooses the bit to corrupt */
+};
+
+/* A tool fills in the hooks that it needs. They run under the engine's lock, unless noted. */
+struct tool {
+    /* The requests of `wr` up to `refused` have been queued, and none has started. `refused` is
+     * NULL unless `error` is set. */
+    void (*sends_posted)(struct qp *qp, const struct ibv_send_wr *wr,
+                         const struct ibv_send_wr *refused, int error);
+    /* One of `qp` and `srq` is NULL. */
+    void (*receives_posted)(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr,
+                            const struct ibv_recv_wr *refused, int error);
+
+    /* True keeps the WQE and those after it from starting; the tool then calls requester_run(). */
+    bool (*holds_send)(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+    /* Once for each WQE. Setting its status fails it, and nothing is sent. */
+    void (*send_starting)(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+    /* Signaled or not, with its final status. Flushed WQEs do not come here. */
+    void (*send_finished)(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+    /* True sends a WRITE or READ as packets. */
+    bool (*bars_short_cut)(struct qp *qp, struct send_wqe *wqe);
+
+    /* True loses a packet that the QP is sending. */
+    bool (*loses_packet)(struct qp *qp, const struct packet *packet);
+    /* Only for a packet on the wire, for which `qpn` sends. */
+    void (*packet_leaving)(uint32_t qpn, struct packet_fate *fate);
+    /* Any packet for a QP that can take it. True makes `answer` its answer, and the QP never sees
+     * it. */
+    bool (*intercepts)(struct qp *qp, const struct packet *packet, struct answer *answer);
+    void (*request_answered)(struct qp *qp, const struct packet *packet,
+                             const struct answer *answer);
+    /* A message's first bytes are about to go into a receive. Setting `status` fails it. */
+    void (*receive_starting)(struct qp *qp, const struct packet *packet,
+                             enum ibv_wc_status *status);
+
+    /* The model is about to write an entry. Models make most flush entries by themselves. */
+    void (*completing)(struct cq *cq, const struct completion *completion);
+    /* `count` may be 0 or -errno. */
+    void (*polled)(struct cq *cq, struct ibv_wc *wc, int count);
+
+    /* After ibv_modify_qp, whether or not it was refused; also under the control lock. */
+    void (*qp_modified)(struct qp *qp, enum ibv_qp_state from, const struct ibv_qp_attr *attr,
+                        unsigned mask, int error);
+    /* Its work is about to be dropped; also under the control lock. */
+    void (*qp_resetting)(struct qp *qp, bool destroying);
+
+    /* Under no lock. */
+    void (*port_queried)(const struct device *device, struct ibv_port_attr *attr);
+};
+
+enum { MAX_TOOLS = 4 };
+
+extern _Atomic(const struct tool *) attached_tools[MAX_TOOLS + 1]; /* ends with NULL */
+
+/* For good, from any thread. Hooks run in the order in which their tools were attached. */
+void hooks_attach(const struct tool *tool);
+
+static inline bool hooks_are_on(void)
+{
+    return UNLIKELY(atomic_load_explicit(&attached_tools[0], memory_order_relaxed) != NULL);
+}
+
+#define FOR_EACH_TOOL_WITH(hook)                                                                   \
+    for (const struct tool *const _Atomic *tool = attached_tools; *tool; tool++)                   \
+        if ((*tool)->hook)
+
+#define HOOK(hook, ...)                                                                            \
+    do {                                                                                           \
+        if (hooks_are_on())                                                                        \
+            FOR_EACH_TOOL_WITH(hook)(*tool)->hook(__VA_ARGS__);                                    \
+    } while (0)
+
+/* Whether any tool's hook returns true. Those after it are not asked. */
+#define HOOK_ANY(hook, ...)                                                                        \
+    (hooks_are_on() && __extension__({                                                             \
+         bool hooked = false;                                                                      \
+         FOR_EACH_TOOL_WITH(hook) hooked = hooked || (*tool)->hook(__VA_ARGS__);                   \
+         hooked;                                                                                   \
+     }))

@@ -1,0 +1,6 @@
+target_sources(adapter PRIVATE tools.c)
+
+add_subdirectory(chaos)
+add_subdirectory(check)
+add_subdirectory(fault)
+add_subdirectory(trace)

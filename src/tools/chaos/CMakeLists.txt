@@ -1,0 +1,3 @@
+target_sources(adapter PRIVATE
+  chaos.c
+)

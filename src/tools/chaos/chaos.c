@@ -1,0 +1,8 @@
+#include "tools/chaos/chaos.h"
+
+#include <errno.h>
+
+int chaos_start(const struct settings *settings)
+{
+    return settings->chaos ? -EOPNOTSUPP : 0;
+}
