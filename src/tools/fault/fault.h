@@ -1,6 +1,14 @@
+/* --fault and `anyverbs inject`. Each function that can fail returns 0, or -errno after saying why.
+ */
 #pragma once
 
 #include "base/settings.h"
 
-/* Attaches the tool if the settings ask for it. Returns 0, or -errno after saying why. */
+/* In a process that uses the adapter. */
 int fault_start(const struct settings *settings);
+
+/* In the anyverbs command, around a run. Beginning checks the rules, and may set variables. */
+int fault_begin_run(const struct settings *settings);
+void fault_end_run(const struct settings *settings);
+
+int fault_inject(const struct settings *settings, const char *rule);
