@@ -6,3 +6,8 @@ int chaos_start(const struct settings *settings)
 {
     return settings->chaos ? -EOPNOTSUPP : 0;
 }
+
+int chaos_begin_run(const struct settings *settings)
+{
+    return chaos_start(settings);
+}

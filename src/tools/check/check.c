@@ -6,3 +6,13 @@ int check_start(const struct settings *settings)
 {
     return settings->check ? -EOPNOTSUPP : 0;
 }
+
+int check_begin_run(const struct settings *settings)
+{
+    return check_start(settings);
+}
+
+bool check_end_run(const struct settings *settings)
+{
+    return check_start(settings) != 0;
+}
