@@ -207,6 +207,8 @@ const struct setting setting_table[] = {
      "The fastest way in which WRITE and READ may reach a peer's memory.\n"
      "Where a way does not work, the next one is used.",
      "process-vm", parse_copy, 0, NULL},
+    {"zero-copy", NULL, "Let peers map eligible private memory.", "off", parse_switch,
+     FIELD(zero_copy), NULL},
     {"address", "IP",
      "Reach other hosts by RoCEv2, from this local address and UDP port 4791.\n"
      "RoCEv2 has no authentication.",

@@ -23,6 +23,7 @@ struct settings {
     char model[64]; /* in lower case; see model_for() */
     enum link_layer_choice link_layer;
     enum copy_way copy;
+    bool zero_copy;
 
     bool has_address, wire;
     struct in6_addr address; /* IPv4 is mapped */
@@ -45,10 +46,9 @@ struct setting_value {
 
 /* One row of the table that makes the variables, the command-line options and --help. */
 struct setting {
-    const char *name; /* "link-layer" is --link-layer and ANYVERBS_LINK_LAYER */
-    const char
-        *argument;    /* a placeholder such as DIR, or the choices: "a|b|c"; NULL for a switch */
-    const char *help; /* may have several lines */
+    const char *name;     /* "link-layer" is --link-layer and ANYVERBS_LINK_LAYER */
+    const char *argument; /* a placeholder such as DIR, choices as "a|b|c", or NULL: a switch */
+    const char *help;     /* may have several lines */
     const char *help_default;
     /* Stores the value. Returns NULL, or what is wrong with it. */
     const char *(*parse)(const struct setting *row, struct setting_value *value,
