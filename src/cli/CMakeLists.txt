@@ -6,6 +6,8 @@ add_executable(anyverbs
   main.c
   options.c
   probe.c
+  run.c
+  supervisor.c
 )
 set_target_properties(anyverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_definitions(anyverbs PRIVATE ANYVERBS_PRIVATE_LIBDIR="${ANYVERBS_PRIVATE_LIBDIR}")

@@ -96,28 +96,28 @@ int environment_prepare(const struct settings *settings)
     return error;
 }
 
-static void print_export(FILE *out, const char *name)
+/* `entry` is NAME=VALUE. */
+static void print_export(FILE *out, const char *entry)
 {
-    const char *value = getenv(name);
-    if (!value)
+    size_t name_length = strspn(entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    if (entry[name_length] != '=' || !entry[name_length + 1])
         return;
-    (void)fprintf(out, "export %s='", name);
-    for (; *value; value++) {
-        if (*value == '\'')
+    (void)fprintf(out, "export %.*s='", (int)name_length, entry);
+    for (const char *c = entry + name_length + 1; *c; c++) {
+        if (*c == '\'')
             (void)fputs("'\\''", out);
         else
-            (void)fputc(*value, out);
+            (void)fputc(*c, out);
     }
     (void)fputs("'\n", out);
 }
 
 void environment_print_exports(FILE *out)
 {
-    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
-        struct setting_variable variable = setting_variable(row);
-        if (setting_from_environment(row))
-            print_export(out, variable.name);
-    }
-    print_export(out, SANITIZER_OPTIONS);
-    print_export(out, PRELOAD);
+    /* Beside the settings, the tools have variables of their own. */
+    static const char *const prefixes[] = {"ANYVERBS_", SANITIZER_OPTIONS "=", PRELOAD "="};
+    for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)
+        for (char **entry = environ; *entry; entry++)
+            if (strncmp(*entry, prefixes[i], strlen(prefixes[i])) == 0)
+                print_export(out, *entry);
 }

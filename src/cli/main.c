@@ -3,34 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/util.h"
 #include "cli/comparison.h"
 #include "cli/doctor.h"
-#include "cli/environment.h"
 #include "cli/exit_status.h"
 #include "cli/options.h"
+#include "cli/run.h"
+#include "tools/fault/fault.h"
 
-static int run_program(const struct options *options)
+static int inject_fault(const struct options *options)
 {
-    char **command = options->operands;
-    if (environment_prepare(&options->settings) < 0)
-        return EXIT_OWN_FAILURE;
-    /* With no process in between, the status, signals and terminal are simply the command's. */
-    execvp(command[0], command);
-    int error = errno;
-    log_message("cannot run '%s': %s", command[0], strerror(error));
-    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-}
-
-static int print_environment(const struct options *options)
-{
-    if (environment_prepare(&options->settings) < 0)
-        return EXIT_OWN_FAILURE;
-    environment_print_exports(stdout);
-    return EXIT_SUCCESS;
+    return fault_inject(&options->settings, options->operands[0]) < 0 ? EXIT_OWN_FAILURE
+                                                                      : EXIT_SUCCESS;
 }
 
 static int examine_machine(const struct options *options)
@@ -57,6 +43,8 @@ static const struct subcommand {
     {"models", NULL, "Compare the adapters that --model can name.", compare_models},
     {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
      examine_machine},
+    {"inject", "RULE", "Add a rule, like those of --fault, to the processes that are running.",
+     inject_fault},
 };
 
 static int print_help(void)

@@ -1,0 +1,50 @@
+#include "cli/run.h"
+
+#include <sys/wait.h>
+
+#include "base/util.h"
+#include "cli/environment.h"
+#include "cli/exit_status.h"
+#include "cli/supervisor.h"
+#include "tools/chaos/chaos.h"
+#include "tools/check/check.h"
+#include "tools/fault/fault.h"
+#include "tools/trace/trace.h"
+
+static int begin_run(const struct settings *settings)
+{
+    static int (*const steps[])(const struct settings *) = {
+        environment_prepare, check_begin_run, chaos_begin_run, fault_begin_run, trace_begin_run};
+    int error = 0;
+    for (size_t i = 0; i < ARRAY_LENGTH(steps) && !error; i++)
+        error = steps[i](settings);
+    return error;
+}
+
+int run_program(const struct options *options)
+{
+    const struct settings *settings = &options->settings;
+    if (begin_run(settings) < 0)
+        return EXIT_OWN_FAILURE;
+    /* With no process in between, the status, signals and terminal are simply the command's. */
+    if (!settings->check && !settings->fault[0] && !settings->trace[0])
+        return command_execute(options->operands);
+
+    int status = command_supervise(options->operands);
+    fault_end_run(settings);
+    trace_end_run(settings);
+    bool found_errors = check_end_run(settings);
+    if (status < 0)
+        return EXIT_OWN_FAILURE;
+    if (WIFSIGNALED(status))
+        die_by_signal(WTERMSIG(status));
+    return WEXITSTATUS(status) == 0 && found_errors ? EXIT_CHECK_FAILED : WEXITSTATUS(status);
+}
+
+int print_environment(const struct options *options)
+{
+    if (begin_run(&options->settings) < 0)
+        return EXIT_OWN_FAILURE;
+    environment_print_exports(stdout);
+    return EXIT_SUCCESS;
+}
