@@ -78,6 +78,11 @@ MEASURES = {
     "send_bw_1m": bandwidth("ib_send_bw -s 1048576 -n 1500"),
     "write_bw_1m": bandwidth("ib_write_bw -s 1048576 -n 1500"),
     "read_bw_1m": bandwidth("ib_read_bw -s 1048576 -n 1500"),
+    "send_bw_64k_checked": bandwidth("ib_send_bw -s 65536 -n 10000", "--check"),
+    "wire_send_lat_8": latency("ib_send_lat -m 4096 -s 8 -n 20000", "--wire"),
+    "wire_write_bw_1m": bandwidth("ib_write_bw -m 4096 -s 1048576 -n 500", "--wire"),
+    "wire_write_bw_1m_lossy": bandwidth("ib_write_bw -m 4096 -s 1048576 -n 200",
+                                        "--wire --fault on=packet,prob=0.01,do=drop"),
     "send_system_calls": system_calls("ib_send_lat -s 8"),
     "idle_cpu": idle("idle_cpu", "%"),
     "idle_memory": idle("idle_memory", "MiB"),
@@ -92,6 +97,8 @@ MEASURES = {
     "wakeup_latency": limit("wakeup_latency", "us"),
     "cross_memory_8": limit("cross_memory_8", "us"),
     "cross_memory_1m": limit("cross_memory_1m", "GB/s"),
+    "udp_latency": limit("udp_latency", "us"),
+    "udp_4k_segmented": limit("udp_4k_segmented", "GB/s"),
 }
 
 ROWS = (
@@ -106,6 +113,10 @@ ROWS = (
     Row("read_lat_8", "cross_memory_8"),
     Row("write_bw_1m", "cross_memory_1m"),
     Row("read_bw_1m", "cross_memory_1m"),
+    Row("send_bw_64k_checked", "send_bw_64k", ">=", 0.5),
+    Row("wire_send_lat_8", "udp_latency", "<=", 2),
+    Row("wire_write_bw_1m", "udp_4k_segmented", ">=", 0.6),
+    Row("wire_write_bw_1m_lossy", "wire_write_bw_1m", ">=", 0.25),
     Row("cm_rate", None, ">=", 2000),
     Row("cm_held", None, ">=", 10000),
     # The next two should be zero. Their bounds allow for the noise of the method.
