@@ -67,7 +67,7 @@ static enum copy_way choose_way(const struct lane *lane, const struct packet *pa
     /* It touches less of a running target's kernel state, but pays again for each piece. */
     bool is_one_word = pieces == 1 && packet->remote.total >= sizeof(uint32_t) &&
                        packet->remote.total <= sizeof(uint64_t);
-    if (way == COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer) &&
+    if (way <= COPY_PROCESS_VM && peer->pid != 0 && peer_owns_pid(peer) &&
         !(descriptor_will_do && is_one_word))
         return COPY_PROCESS_VM;
     return descriptor_will_do ? COPY_DESCRIPTOR : COPY_RING;
