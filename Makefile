@@ -2,37 +2,49 @@
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
+# Most tests spend their time waiting, so several share each CPU.
+TEST_JOBS ?= $(shell expr 4 '*' $(JOBS))
 WERROR ?= OFF
-# A regular expression that picks tests or benchmarks by name.
+# Regular expressions that pick tests or benchmarks by name, and that leave tests out.
 ONLY ?= .
+EXCEPT ?= ^$$
 SAMPLES ?= 9
+FUZZ_SECONDS ?= 60
 
-BUILD_PACKAGES := gcc libc6-dev cmake libibverbs-dev librdmacm-dev
+BUILD_PACKAGES := gcc libc6-dev cmake pkg-config libibverbs-dev librdmacm-dev libisal-dev \
+                  libjson-c-dev libncurses-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 ibverbs-utils perftest
 TEST_PACKAGES := $(DEMO_PACKAGES) ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
-                 util-linux rdmacm-utils g++ pkg-config python3-pyverbs iproute2 qperf fio \
-                 ucx-utils libfabric-bin openmpi-bin libopenmpi-dev
+                 util-linux rdmacm-utils g++ python3-pyverbs iproute2 qperf fio \
+                 ucx-utils libfabric-bin openmpi-bin libopenmpi-dev nftables tshark python3-scapy \
+                 binutils valgrind gdb
+RXE_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 busybox-static cpio kmod
+FUZZ_PACKAGES := $(TEST_PACKAGES) clang libclang-rt-dev
 LINT_PACKAGES := $(TEST_PACKAGES) git clang clang-format clang-tidy shellcheck flake8 mypy
 
 MAKEFLAGS += --no-print-directory
 export PYTHONDONTWRITEBYTECODE := 1
 
-# $(call build,DIRECTORY,CMAKE OPTIONS)
+# $(call build,DIRECTORY,CMAKE OPTIONS,BUILD OPTIONS)
 define build
 cmake -S . -B $(1) -DANYVERBS_WERROR=$(WERROR) $(2)
-cmake --build $(1) -j $(JOBS)
+cmake --build $(1) -j $(JOBS) $(3)
 endef
+
+# $(call ctest,DIRECTORY,CTEST OPTIONS)
+ctest = cd $(1) && ctest --output-on-failure --no-tests=error -R '$(ONLY)' -E '$(EXCEPT)' $(2)
 
 # $(call test,DIRECTORY,SANITIZERS)
 define test
 @scripts/need-packages $(TEST_PACKAGES)
 $(call build,$(1),-DANYVERBS_TESTS=ON -DANYVERBS_SANITIZE=$(2))
-cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error -R '$(ONLY)'
+$(call ctest,$(1),-j $(TEST_JOBS) -LE '^(rxe|fuzz)$$')
 endef
 
 ASAN := address,undefined
+CLANG := -DCMAKE_C_COMPILER=clang
 
-.PHONY: all demo test test-asan test-tsan bench lint format clean
+.PHONY: all demo test test-asan test-tsan test-rxe fuzz bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -53,20 +65,32 @@ test-asan:
 test-tsan:
 	$(call test,$(BUILD)-tsan,thread)
 
+test-rxe:
+	@scripts/need-packages $(RXE_PACKAGES)
+	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
+	$(call ctest,$(BUILD),-L '^rxe$$')
+
+fuzz:
+	@scripts/need-packages $(FUZZ_PACKAGES)
+	$(call build,$(BUILD)-fuzz,$(CLANG) -DANYVERBS_TESTS=ON -DANYVERBS_SANITIZE=$(ASAN) \
+	    -DANYVERBS_FUZZ=ON -DANYVERBS_FUZZ_SECONDS=$(FUZZ_SECONDS),--target fuzzers)
+	$(call ctest,$(BUILD)-fuzz,-j $(JOBS) -L '^fuzz$$')
+
 bench:
 	@scripts/need-packages $(TEST_PACKAGES)
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	@PYTHONPATH=scripts python3 bench/run.py --samples $(SAMPLES) --only '$(ONLY)' $(BUILD)
 
 # Building with clang adds a second compiler's warnings, and tells clang-tidy the flags.
+# Its warnings do not depend on optimisation, so the build has none.
 lint: override WERROR := ON
 lint:
 	@scripts/need-packages $(LINT_PACKAGES)
-	$(call build,$(BUILD)-clang,-DANYVERBS_TESTS=ON -DCMAKE_C_COMPILER=clang)
+	$(call build,$(BUILD)-clang,$(CLANG) -DANYVERBS_TESTS=ON -DCMAKE_BUILD_TYPE=None)
 	scripts/lint $(BUILD)-clang
 
 format:
 	git ls-files -z --cached --others --exclude-standard '*.[ch]' | xargs -0 clang-format -i
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-clang
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-clang $(BUILD)-fuzz

@@ -22,3 +22,7 @@ if(ANYVERBS_SANITIZE)
   # Our fences order memory between processes, which TSan cannot see in any case.
   add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
+
+if(ANYVERBS_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()

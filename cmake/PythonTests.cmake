@@ -27,9 +27,9 @@ function(add_python_tests group)
       add_test(NAME ${group}.${class}
         COMMAND ${ANYVERBS_PYTHON} -m unittest ${module}.${class}Test
         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-      # A server and its client each spin on a core.
+      # A server and its client each spin on a core. These tests are long, so they start first.
       set_tests_properties(${group}.${class} PROPERTIES
-        ENVIRONMENT "${environment}" PROCESSORS 2 TIMEOUT 300)
+        ENVIRONMENT "${environment}" PROCESSORS 2 COST 1 TIMEOUT 300)
     endforeach()
   endforeach()
 endfunction()

@@ -15,8 +15,8 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Optional, Sequence
 
 LOOPBACK = "127.0.0.1"
 TIME_LIMIT_SECONDS = 120
-# Seldom enough not to disturb the programs that a benchmark is timing.
-POLL_SECONDS = 0.05
+# Soon at first, then seldom enough not to disturb the programs that a benchmark is timing.
+FIRST_POLL_SECONDS, POLL_SECONDS = 0.002, 0.05
 TCP_LISTEN = "0A"
 
 
@@ -78,12 +78,14 @@ class Process:
 def wait_until(done: Callable[[], bool], *processes: Process) -> None:
     """Raises Failure if a process fails first, or time runs out."""
     deadline = time.monotonic() + TIME_LIMIT_SECONDS
+    pause = FIRST_POLL_SECONDS
     while not done():
         failed = any(process.child.poll() for process in processes)
         if failed or time.monotonic() > deadline:
             reason = "a program failed" if failed else f"no result in {TIME_LIMIT_SECONDS} s"
             raise Failure("\n".join([reason, *map(str, processes)]))
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause)
+        pause = min(1.5 * pause, POLL_SECONDS)
 
 
 def wait_for_success(*processes: Process) -> None:

@@ -34,6 +34,9 @@ def sanitizer_environment():
         "LD_PRELOAD": SANITIZER_RUNTIME,
         # The stock programs do not free everything before they exit.
         "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
+        # By default TSan sleeps for a second in every process that exits with threads. fio and
+        # rdma-core's suite use the adapter in the child of such a process.
+        "TSAN_OPTIONS": "atexit_sleep_ms=0:die_after_fork=0",
     }
 
 

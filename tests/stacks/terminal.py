@@ -21,8 +21,6 @@ FOR_THREAD_SANITIZER = {
     "UCX_MEM_EVENTS": "no",
     "UCX_IB_REG_METHODS": "direct",
     "FI_MR_CACHE_MONITOR": "disabled",
-    # fio and rdma-core's suite use the adapter in the child of a process that has threads.
-    "TSAN_OPTIONS": "die_after_fork=0",
 } if "tsan" in SANITIZER_RUNTIME else {}
 
 
