@@ -203,10 +203,10 @@ const struct setting setting_table[] = {
      parse_model, 0, NULL},
     {"link-layer", "ethernet|infiniband", "What the ports report.",
      "the model's; ethernet if it has both", parse_link_layer, 0, NULL},
-    {"copy", "process-vm|descriptor|ring",
+    {"copy", "direct|process-vm|descriptor|ring",
      "The fastest way in which WRITE and READ may reach a peer's memory.\n"
      "Where a way does not work, the next one is used.",
-     "process-vm", parse_copy, 0, NULL},
+     "direct", parse_copy, 0, NULL},
     {"zero-copy", NULL, "Let peers map eligible private memory.", "off", parse_switch,
      FIELD(zero_copy), NULL},
     {"address", "IP",
@@ -238,7 +238,7 @@ void settings_init_defaults(struct settings *settings)
         .devices = 1,
         .model = "native",
         .link_layer = LINK_LAYER_OF_MODEL,
-        .copy = COPY_PROCESS_VM,
+        .copy = COPY_DIRECT,
     };
     /* Not TMPDIR or XDG_RUNTIME_DIR: they differ between a desktop, ssh, su and cron. */
     (void)snprintf(settings->fabric, sizeof settings->fabric, "/tmp/anyverbs-%u", geteuid());

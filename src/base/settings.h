@@ -15,7 +15,7 @@ enum {
 enum link_layer_choice { LINK_LAYER_OF_MODEL, LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND };
 
 /* The fastest way by which WRITE and READ may reach a peer's memory; each allows those after it. */
-enum copy_way { COPY_PROCESS_VM, COPY_DESCRIPTOR, COPY_RING };
+enum copy_way { COPY_DIRECT, COPY_PROCESS_VM, COPY_DESCRIPTOR, COPY_RING };
 
 struct settings {
     char fabric[PATH_MAX]; /* absolute */

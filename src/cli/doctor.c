@@ -216,7 +216,8 @@ bool doctor_examine(const struct settings *settings)
 
     /* The library passes over a way that is refused, but cannot survive one that kills. */
     struct probe_result results[ARRAY_LENGTH(ways)];
-    enum copy_way first_safe = settings->copy;
+    enum copy_way first_allowed = max_u32(settings->copy, COPY_PROCESS_VM);
+    enum copy_way first_safe = first_allowed;
     for (enum copy_way way = COPY_PROCESS_VM; way <= COPY_RING; way++) {
         results[way] = examine_way(way);
         if (results[way].signal == SIGSYS && way >= first_safe)
@@ -230,7 +231,7 @@ bool doctor_examine(const struct settings *settings)
     enum copy_way fastest = first_safe;
     while (results[fastest].failed_step)
         fastest++;
-    if (first_safe != settings->copy)
+    if (first_safe != first_allowed)
         printf("\nanyverbs can run here, but only with --copy %s.\n", ways[fastest].name);
     else
         printf("\nanyverbs can run here. The fastest way of copying that it will use is %s.\n",
