@@ -7,4 +7,5 @@ target_sources(adapter PRIVATE
   settings.c
   shared_memory.c
   timer.c
+  ../fabric/counters.c
 )

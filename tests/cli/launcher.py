@@ -39,7 +39,8 @@ class LauncherCase(unittest.TestCase):
         }
         if SANITIZER_RUNTIME:
             # The system's programs do not free everything at exit.
-            self.environment.update(LD_PRELOAD=SANITIZER_RUNTIME, LSAN_OPTIONS="detect_leaks=0")
+            self.environment.update(LD_PRELOAD=SANITIZER_RUNTIME, LSAN_OPTIONS="detect_leaks=0",
+                                    TSAN_OPTIONS="atexit_sleep_ms=0")
 
     def start(self, *command, **variables):
         process = subprocess.Popen(

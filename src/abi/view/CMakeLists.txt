@@ -1,5 +1,5 @@
 # The tree is made where the adapter is. The library that redirects paths only asks for its root.
-target_sources(ibverbs PRIVATE contents.c tree.c)
+target_sources(ibverbs PRIVATE contents.c counters.c tree.c)
 
 add_preloaded_library(view libanyverbs-view.so hooks.c redirect.c)
 target_link_libraries(view PRIVATE ibverbs ${CMAKE_DL_LIBS})

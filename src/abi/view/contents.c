@@ -1,6 +1,7 @@
 #include "abi/view/contents.h"
 
 #include <endian.h>
+#include <inttypes.h>
 #include <net/if.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,12 +9,14 @@
 #include <unistd.h>
 
 #include "abi/names.h"
+#include "abi/view/counters.h"
 #include "model/model.h"
 
 /* A directory that is being described. */
 struct folder {
     view_visitor *visit;
     void *context;
+    const struct port_counters *counters;
     struct view_entry entry;
 };
 
@@ -41,7 +44,8 @@ static struct view_entry entry_in(const struct folder *parent, enum view_kind ki
 
 static struct folder add_folder(const struct folder *parent, const char *name)
 {
-    struct folder folder = {parent->visit, parent->context, entry_in(parent, VIEW_DIRECTORY, name)};
+    struct folder folder = *parent;
+    folder.entry = entry_in(parent, VIEW_DIRECTORY, name);
     folder.visit(&folder.entry, folder.context);
     return folder;
 }
@@ -117,6 +121,17 @@ static void describe_gids(const struct folder *folder, const struct device *devi
     }
 }
 
+static void describe_counters(const struct folder *port, const struct port_counters *counts)
+{
+    struct folder folder;
+    for (size_t i = 0; i < view_counter_count; i++) {
+        const struct view_counter *counter = &view_counters[i];
+        if (i == 0 || strcmp(counter->folder, counter[-1].folder) != 0)
+            folder = add_folder(port, counter->folder);
+        add(&folder, VIEW_FILE, counter->name, "%" PRIu64 "\n", counter->read(counts));
+    }
+}
+
 static void describe_port(const struct folder *ports, const struct device *device, uint32_t number)
 {
     static const char *const states[] = {"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
@@ -138,6 +153,7 @@ static void describe_port(const struct folder *ports, const struct device *devic
     add(&folder, VIEW_FILE, "cap_mask", "0x%08x\n", port.port_cap_flags);
     add_rate(&folder, &port);
     describe_gids(&folder, device, number, (uint32_t)port.gid_tbl_len);
+    describe_counters(&folder, &folder.counters[device->port.index]);
 
     struct folder pkeys = add_folder(&folder, "pkeys");
     __be16 pkey;
@@ -224,9 +240,10 @@ static struct folder add_adapters_folder(const struct folder *sys)
     return folder;
 }
 
-void view_describe(const struct device *devices, int count, view_visitor *visit, void *context)
+void view_describe(const struct device *devices, int count, const struct port_counters *counters,
+                   view_visitor *visit, void *context)
 {
-    struct folder root = {.visit = visit, .context = context};
+    struct folder root = {.visit = visit, .context = context, .counters = counters};
     struct folder dev = add_folder(&root, "dev");
     struct folder nodes = add_folder(&dev, "infiniband");
     struct folder sys = add_folder(&root, "sys");

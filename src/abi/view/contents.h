@@ -3,6 +3,8 @@
 
 #include "core/device.h"
 
+struct port_counters;
+
 /* Where the adapters live. The entries of /sys/class are symlinks to here, as in Linux. */
 #define VIEW_ADAPTERS "devices/virtual/anyverbs"
 
@@ -16,5 +18,6 @@ struct view_entry {
 
 typedef void view_visitor(const struct view_entry *entry, void *context);
 
-/* Visits every entry, each directory before what it holds. */
-void view_describe(const struct device *devices, int count, view_visitor *visit, void *context);
+/* Visits every entry, each directory before what it holds. `counters` is indexed by device. */
+void view_describe(const struct device *devices, int count, const struct port_counters *counters,
+                   view_visitor *visit, void *context);

@@ -1,7 +1,7 @@
-/* A tree is named after a hash of its contents, so processes with other settings or of another
- * release use another tree. Each process adds whatever is missing before it looks at anything,
- * and each entry appears whole. That needs no lock, and repairs what a killed process or a
- * cleaner of /tmp has left. */
+/* A tree is named after a hash of its contents but the counts, so processes with other settings or
+ * of another release use another tree. Each process adds whatever is missing before it looks at
+ * anything, and each entry appears whole. That needs no lock, and repairs what a killed process or
+ * a cleaner of /tmp has left. */
 #include "abi/view/tree.h"
 
 #include <errno.h>
@@ -15,9 +15,11 @@
 #include <unistd.h>
 
 #include "abi/view/contents.h"
+#include "base/descriptor.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "fabric/counters.h"
 #include "fabric/directory.h"
 
 enum { DIRECTORY_MODE = 0755, FILE_MODE = 0444 };
@@ -42,10 +44,18 @@ static int make_directory(const char *path)
     return mkdir(path, DIRECTORY_MODE) == 0 || errno == EEXIST ? 0 : -errno;
 }
 
+static bool file_holds(const char *path, const char *text)
+{
+    char held[sizeof(struct view_entry)];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = file < 0 ? -1 : read(file, held, sizeof held);
+    descriptor_close(&file);
+    return length == (ssize_t)strlen(text) && memcmp(held, text, length) == 0;
+}
+
 static int make_file(const char *path, const char *text)
 {
-    struct stat status;
-    if (stat(path, &status) == 0 && (size_t)status.st_size == strlen(text))
+    if (file_holds(path, text))
         return 0;
 
     /* The draft lies above sys/ and dev/, where no client can list it. */
@@ -87,7 +97,9 @@ static bool make_tree(void)
     close(fabric);
 
     int error = make_directory(tree.root);
-    view_describe(tree.devices, tree.device_count, make_entry, &error);
+    struct port_counters counters[MAX_DEVICES];
+    counters_read_fabric(tree.fabric, counters);
+    view_describe(tree.devices, tree.device_count, counters, make_entry, &error);
     if (error)
         log_message("cannot make the sysfs view in '%s': %s", tree.fabric, strerror(-error));
     return error == 0;
@@ -104,7 +116,8 @@ static void make_first_time(void)
         return;
 
     uint64_t hash = HASH_START;
-    view_describe(tree.devices, tree.device_count, hash_entry, &hash);
+    const struct port_counters zeros[MAX_DEVICES] = {0};
+    view_describe(tree.devices, tree.device_count, zeros, hash_entry, &hash);
     (void)snprintf(tree.root, sizeof tree.root, "%.*s/view-%016" PRIx64, MAX_FABRIC_PATH,
                    tree.fabric, hash);
     tree.usable = make_tree();
@@ -118,4 +131,9 @@ const char *view_tree_root(void)
         return NULL;
     /* A long-lived process, such as a shell, can outlive the fabric directory. */
     return access(tree.root, F_OK) == 0 || make_tree() ? tree.root : NULL;
+}
+
+void view_tree_refresh(void)
+{
+    make_tree();
 }
