@@ -15,9 +15,12 @@ void qp_publish(struct qp *qp)
     published->state = (uint8_t)qp->driver.state;
     published->dest_qpn = qp->attr.dest_qp_num;
     published->mtu = (uint8_t)qp->attr.path_mtu;
+    uint32_t rights = open ? qp->attr.qp_access_flags : 0;
+    if (qp->attr.max_dest_rd_atomic == 0 ||
+        qp->driver.model->profile.device.atomic_cap == IBV_ATOMIC_NONE)
+        rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
     /* Release [open], pairs with target_admits(). */
-    atomic_store_explicit(&published->open_access, open ? qp->attr.qp_access_flags : 0,
-                          memory_order_release);
+    atomic_store_explicit(&published->open_access, rights, memory_order_release);
 }
 
 static void set_state(struct qp *qp, enum ibv_qp_state state)

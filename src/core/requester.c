@@ -72,7 +72,7 @@ static bool may_take_short_cut(const struct qp *qp, const struct send_wqe *wqe)
 {
     if (wqe->opcode == IBV_WR_RDMA_READ)
         return !qp->is_iwarp || qp->requester.started == qp->driver.send_queue->posted;
-    return wqe->opcode == IBV_WR_RDMA_WRITE;
+    return wqe->opcode == IBV_WR_RDMA_WRITE || opcode_is_atomic(wqe->opcode);
 }
 
 /* Gives the next WQE its PSNs, unless it has to wait for earlier ones. */
@@ -279,13 +279,38 @@ static void finish_short_cut(struct qp *qp, struct send_wqe *wqe)
         requester->skipping = true;
         requester->skipped_from = wqe->first_psn;
     }
-    if (wqe->opcode == IBV_WR_RDMA_READ) {
+    if (opcode_has_response(wqe->opcode)) {
         wqe->responded = true;
         requester->responses_due--;
         qp->counters->received_bytes += wqe->length;
     } else {
         qp->counters->sent_bytes += wqe->length;
     }
+}
+
+/* By the fastest way that the link has. Returns whether all of `buffers` was moved. */
+static bool move_chunk(struct qp *qp, struct send_wqe *wqe, const struct packet *packet,
+                       struct buffers *buffers)
+{
+    const struct link_ops *ops = qp->route.link->ops;
+    uint32_t offset = qp->requester.offset;
+    bool is_atomic = opcode_is_atomic(wqe->opcode);
+    bool may_map = ops->copy_directly && !buffers->on_demand;
+    enum direct_result result = DIRECT_DECLINED;
+    if (may_map && is_atomic) {
+        struct atomic_operands operands = {wqe->remote.compare_add, wqe->remote.swap};
+        uint64_t before;
+        result = ops->atomic_directly(&qp->route, packet, operands, &before);
+        if (result == DIRECT_DONE)
+            dma_scatter(buffers->pieces, buffers->count, &before);
+    } else if (may_map) {
+        result = ops->copy_directly(&qp->route, packet, offset, buffers->pieces, buffers->count);
+    }
+    if (result == DIRECT_DECLINED)
+        return !is_atomic && ops->copy(&qp->route, packet, offset, buffers->pieces, buffers->count);
+    if (UNLIKELY(result == DIRECT_FAULTED) && qp_is_reliable(qp))
+        wqe->status = IBV_WC_REM_ACCESS_ERR;
+    return wqe->status == IBV_WC_SUCCESS;
 }
 
 /* Clears `copying` if the link declines, and the WQE then goes as packets from its start. */
@@ -306,8 +331,7 @@ static bool take_short_cut(struct qp *qp, struct send_wqe *wqe, uint32_t *allowa
         if (!requester_find_buffers(qp, wqe, requester->offset, length, &buffers))
             return false;
         packet.flags = requester->offset + length == wqe->length ? PACKET_LAST : 0;
-        if (!qp->route.link->ops->copy(&qp->route, &packet, requester->offset, buffers.pieces,
-                                       buffers.count)) {
+        if (!move_chunk(qp, wqe, &packet, &buffers)) {
             requester->copying = false;
             requester->offset = 0;
             return false;
@@ -333,7 +357,7 @@ static bool transmit(struct qp *qp, struct send_wqe *wqe, uint32_t *copy_allowan
     if (requester->copying) {
         if (take_short_cut(qp, wqe, copy_allowance))
             return true;
-        if (requester->copying)
+        if (requester->copying || wqe->status != IBV_WC_SUCCESS)
             return false;
     }
     if (UNLIKELY(requester->skipping) && !tell_of_short_cuts(qp, wqe))

@@ -52,6 +52,12 @@ struct revocation {
     uint32_t key, qpn;
 };
 
+enum direct_result {
+    DIRECT_DECLINED,
+    DIRECT_DONE,
+    DIRECT_FAULTED, /* the target's memory has been cut away under its region */
+};
+
 struct link_ops {
     /* Prepares the route, unless it is connected, and withdraws the requests of its earlier
      * connections that have not arrived. An absent destination is no error here. Returns 0
@@ -78,6 +84,12 @@ struct link_ops {
      * leaves room for one more piece. Returns whether all was moved; if not, send it instead. */
     bool (*copy)(struct route *route, const struct packet *packet, uint32_t offset,
                  struct iovec *pieces, int count);
+    /* The same through a mapping of the target's memory, for `pieces` that cannot fault; and an
+     * atomic, which gives what the word held. Both are NULL in a link that maps nothing. */
+    enum direct_result (*copy_directly)(struct route *route, const struct packet *packet,
+                                        uint32_t offset, const struct iovec *pieces, int count);
+    enum direct_result (*atomic_directly)(struct route *route, const struct packet *packet,
+                                          struct atomic_operands operands, uint64_t *before);
     /* Returns once no peer can complete a short cut by what has just been withdrawn. */
     void (*revoke)(struct link *link, unsigned shard, struct revocation revocation);
 
