@@ -29,6 +29,7 @@ static void dismantle(struct adapter *adapter)
     management_close(&adapter->management);
     if (adapter->link)
         adapter->link->ops->destroy(adapter->link);
+    counters_close(adapter->counters);
     member_leave(&adapter->member);
     for (unsigned i = 0; i < SHARD_COUNT; i++)
         id_pool_destroy(&adapter->shards[i].numbers);
@@ -40,6 +41,13 @@ static void dismantle(struct adapter *adapter)
 
 static int assemble(struct adapter *adapter)
 {
+    struct published *published = adapter->member.published;
+    memcpy(published->model, settings_get()->model, sizeof published->model - 1);
+    published->devices = settings_get()->devices;
+    int error = counters_open(&adapter->member, &adapter->counters);
+    if (error)
+        return error;
+
     adapter->link_client = dispatch_client;
     adapter->link = shm_link_create(&adapter->member, &adapter->link_client);
     adapter->qps = calloc(QPS_PER_MEMBER, sizeof(struct model_qp *));
@@ -47,7 +55,7 @@ static int assemble(struct adapter *adapter)
         id_pool_init(&adapter->cq_numbers, CQ_SLOTS) != 0)
         return -ENOMEM;
     for (unsigned i = 0; i < SHARD_COUNT; i++) {
-        int error = engine_init(adapter, i);
+        error = engine_init(adapter, i);
         if (error)
             return error;
     }

@@ -8,6 +8,7 @@
 #include "core/engine.h"
 #include "core/management.h"
 #include "core/service.h"
+#include "fabric/counters.h"
 #include "fabric/member.h"
 
 struct model_qp;
@@ -28,6 +29,7 @@ struct adapter {
     struct management management;
     struct service service;
     struct member member;
+    struct counter_sheet *counters;
     struct adapter *ancestor;
     bool runs_for_good; /* a thread sleeps in it that nothing will wake */
 };

@@ -19,6 +19,11 @@ void qp_publish(struct qp *qp)
     if (qp->attr.max_dest_rd_atomic == 0 ||
         qp->driver.model->profile.device.atomic_cap == IBV_ATOMIC_NONE)
         rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
+    published->dgid = qp->path.dgid;
+    published->dest_port = qp->path.dest_port;
+    published->timeout = qp->attr.timeout;
+    published->retry_count = qp->attr.retry_cnt;
+    published->rnr_retry = qp->attr.rnr_retry;
     /* Release [open], pairs with target_admits(). */
     atomic_store_explicit(&published->open_access, rights, memory_order_release);
 }
@@ -88,6 +93,7 @@ void qp_reset(struct qp *qp, bool destroying)
     qp->route.link->ops->disconnect(&qp->route);
     qp_default_attributes(qp);
     qp->published->expected_psn = 0;
+    qp->published->failure = qp->published->refusal = qp->published->has_waited = 0;
 }
 
 static bool exceeds(unsigned mask, unsigned bit, unsigned value, unsigned limit)

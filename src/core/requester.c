@@ -158,6 +158,7 @@ static ALWAYS_INLINE void mark_last(struct packet *packet, const struct send_wqe
 
 static COLD bool handle_send_error(struct qp *qp, int error)
 {
+    qp->counters->discards += error != -EAGAIN;
     if (qp_is_reliable(qp)) {
         if (error != -EAGAIN)
             requester_on_loss(qp);
@@ -279,12 +280,18 @@ static void finish_short_cut(struct qp *qp, struct send_wqe *wqe)
         requester->skipping = true;
         requester->skipped_from = wqe->first_psn;
     }
+    /* The target takes no part, so we count for its port too. */
+    struct port_counters *far = qp->counters;
+    if (qp->path.dest_port < MAX_DEVICES)
+        far += qp->path.dest_port - qp->port->index;
     if (opcode_has_response(wqe->opcode)) {
         wqe->responded = true;
         requester->responses_due--;
         qp->counters->received_bytes += wqe->length;
+        far->taken_bytes += wqe->length;
     } else {
         qp->counters->sent_bytes += wqe->length;
+        far->placed_bytes += wqe->length;
     }
 }
 

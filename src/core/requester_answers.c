@@ -83,6 +83,8 @@ void requester_retire(struct qp *qp)
         }
         complete_oldest(qp, wqe);
         if (UNLIKELY(failed)) {
+            qp->published->failure = wqe->status;
+            qp->counters->send_errors++;
             qp_fail_send_queue(qp);
             return;
         }
@@ -161,6 +163,7 @@ static void on_timer(struct timer *timer)
     struct qp *qp = CONTAINER_OF(timer, struct qp, requester.timer);
     if (qp->requester.wait == WAITING_FOR_ANSWER) {
         const struct send_wqe *oldest = oldest_wqe(qp);
+        qp->counters->timeouts++;
         retry(qp, qp->driver.send_queue->finished,
               opcode_has_response(oldest->opcode) ? next_response_psn(qp, oldest)
                                                   : qp->requester.acked_psn);
@@ -171,8 +174,20 @@ static void on_timer(struct timer *timer)
     requester_run(qp);
 }
 
+static void publish_wait(struct qp *qp, enum requester_wait wait)
+{
+    struct published_qp *published = qp->published;
+    published->has_waited = true;
+    published->wait = (uint8_t)wait;
+    published->retries = qp->requester.retries;
+    published->rnr_retries = qp->requester.rnr_retries;
+    published->wait_position =
+        wait == WAITING_FOR_ANSWER ? qp->driver.send_queue->finished : qp->requester.next;
+}
+
 void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanoseconds)
 {
+    publish_wait(qp, wait);
     qp->requester.wait = (uint8_t)wait;
     qp_start_timer(qp, &qp->requester.timer, nanoseconds);
 }
@@ -186,10 +201,13 @@ void requester_on_loss(struct qp *qp)
                            (requester->wait != WAITING_FOR_TURN || requester->copying);
     if (has_outstanding(qp) && qp->attr.timeout != 0 && !will_send_again)
         requester_wait(qp, WAITING_FOR_ANSWER, (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout);
+    else if (has_outstanding(qp) && !will_send_again)
+        publish_wait(qp, WAITING_FOR_ANSWER);
 }
 
 static void on_no_receive(struct qp *qp, uint32_t position, struct answer answer)
 {
+    qp->counters->rnr_refusals++;
     if (qp->attr.rnr_retry != RETRY_FOR_EVER && qp->requester.rnr_retries++ >= qp->attr.rnr_retry) {
         fail_at(qp, position, IBV_WC_RNR_RETRY_EXC_ERR);
         return;
@@ -212,6 +230,7 @@ static bool on_refusal(struct qp *qp, struct answer answer)
             on_no_receive(qp, position, answer);
         return unacknowledged;
     case ANSWER_BAD_SEQUENCE:
+        qp->counters->sequence_errors++;
         requester_retire(qp);
         if (unacknowledged && qp_can_send(qp))
             retry(qp, position, answer.psn);

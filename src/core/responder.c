@@ -17,6 +17,8 @@ struct answer responder_refuse(struct qp *qp, const struct packet *packet, enum 
     qp->responder.in_message = false;
     if (!qp_is_reliable(qp))
         return DROPPED;
+    qp->published->refusal = (uint8_t)kind;
+    qp->counters->responder_errors++;
     qp_raise(qp, event_for(qp, packet, kind));
     qp_enter_error(qp);
     return (struct answer){.kind = (uint8_t)kind, .psn = packet->psn};

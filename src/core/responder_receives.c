@@ -35,6 +35,7 @@ static void on_hold_timer(struct timer *timer)
 struct answer responder_lack_receive(struct qp *qp, const struct packet *packet)
 {
     struct responder *responder = &qp->responder;
+    qp->counters->receives_lacked += qp_is_reliable(qp);
     if (qp->is_iwarp)
         return responder_refuse(qp, packet, ANSWER_OPERATION_ERROR);
     if (qp_is_reliable(qp)) {
@@ -44,6 +45,7 @@ struct answer responder_lack_receive(struct qp *qp, const struct packet *packet)
     /* Offering a multicast message again would double it for the QPs that took it. */
     if (packet->opcode == PACKET_MULTICAST || cq_of(qp->ibv.recv_cq)->polled_empty ||
         responder->holds >= MAX_HOLDS) {
+        qp->counters->receives_lacked++;
         responder->in_message = false;
         return DROPPED;
     }
@@ -105,6 +107,8 @@ static struct answer store_in_receive(struct qp *qp, const struct packet *packet
     complete_receive(qp, &(struct completion){.status = (uint8_t)status,
                                               .fault = (uint8_t)buffers.fault,
                                               .opcode = IBV_WC_RECV});
+    qp->published->failure = (uint8_t)status;
+    qp->counters->responder_errors++;
     qp_enter_error(qp);
     return (struct answer){
         .kind = status == IBV_WC_LOC_LEN_ERR ? ANSWER_INVALID_REQUEST : ANSWER_OPERATION_ERROR,
