@@ -32,3 +32,17 @@ add_subdirectory(verbs)
 add_subdirectory(cm)
 add_subdirectory(view)
 add_subdirectory(extension)
+
+# Libraries that are themselves built with a sanitizer hide nothing from it.
+if(NOT ANYVERBS_SANITIZE)
+  set(SUPPRESSIONS "called_from_lib:libibverbs.so.1\ncalled_from_lib:librdmacm.so.1")
+  foreach(library ibverbs rdmacm)
+    target_sources(${library} PRIVATE unlock.c)
+    target_link_options(${library} PRIVATE LINKER:--wrap=pthread_mutex_unlock)
+  endforeach()
+  # Link-time optimisation does not know of --wrap.
+  set_source_files_properties(unlock.c TARGET_DIRECTORY ibverbs PROPERTIES COMPILE_OPTIONS -fno-lto)
+endif()
+set(suppressions_file ${PROJECT_BINARY_DIR}/${ANYVERBS_PRIVATE_LIBDIR}/tsan.supp)
+configure_file(tsan.supp.in ${suppressions_file} @ONLY)
+install(FILES ${suppressions_file} DESTINATION ${ANYVERBS_PRIVATE_LIBDIR})
