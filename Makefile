@@ -8,10 +8,13 @@ WERROR ?= OFF
 # Regular expressions that pick tests or benchmarks by name, and that leave tests out.
 ONLY ?= .
 EXCEPT ?= ^$$
-SAMPLES ?= 9
+SAMPLES ?= 5
+# For the benchmarks: the path of a second ucx_perftest to compare with, and of the chart.
+NEWER_UCX ?=
+CHART ?= $(BUILD)/bench/chart.svg
 FUZZ_SECONDS ?= 60
 
-BUILD_PACKAGES := gcc libc6-dev cmake pkg-config libibverbs-dev librdmacm-dev libisal-dev \
+BUILD_PACKAGES := gcc libc6-dev cmake pkg-config libibverbs-dev librdmacm-dev libdeflate-dev \
                   libjson-c-dev libncurses-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 ibverbs-utils perftest
 TEST_PACKAGES := $(DEMO_PACKAGES) ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
@@ -77,9 +80,10 @@ fuzz:
 	$(call ctest,$(BUILD)-fuzz,-j $(JOBS) -L '^fuzz$$')
 
 bench:
-	@scripts/need-packages $(TEST_PACKAGES)
+	@scripts/need-packages $(TEST_PACKAGES) python3-matplotlib
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
-	@PYTHONPATH=scripts python3 bench/run.py --samples $(SAMPLES) --only '$(ONLY)' $(BUILD)
+	@PYTHONPATH=scripts python3 bench/run.py --samples $(SAMPLES) --only '$(ONLY)' \
+	    --newer-ucx '$(NEWER_UCX)' --chart '$(CHART)' $(BUILD)
 
 # Building with clang adds a second compiler's warnings, and tells clang-tidy the flags.
 # Its warnings do not depend on optimisation, so the build has none.

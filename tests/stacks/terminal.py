@@ -37,7 +37,7 @@ def vary(line, old, new):
 
 
 class Traffic(NamedTuple):
-    """Bytes, over all processes. A WRITE or READ by direct copy counts only at its requester."""
+    """Bytes, over all processes."""
     sent: int
     received: int
 
@@ -96,8 +96,10 @@ class Terminal(contextlib.ExitStack):
                 return Outputs(server.output(), client.output())
 
     def traffic(self):
-        """Of the processes started since the last call, which should have ended."""
-        sent = received = 0
+        """Of all processes so far."""
+        counters = "/sys/class/infiniband/anyverbs0/ports/1/counters"
+        words = self.run(f"anyverbs run -- cat {counters}/port_xmit_data {counters}/port_rcv_data")
+        sent, received = (4 * int(count) for count in words.split())
         with contextlib.suppress(BlockingIOError):
             while True:
                 with self.inbox.accept()[0] as connection:
