@@ -13,17 +13,22 @@ SAMPLES ?= 5
 NEWER_UCX ?=
 CHART ?= $(BUILD)/bench/chart.svg
 FUZZ_SECONDS ?= 60
+# For test-portability: the prefix of another release of rdma-core.
+OTHER_RDMA_CORE ?=
 
 BUILD_PACKAGES := gcc libc6-dev cmake pkg-config libibverbs-dev librdmacm-dev libdeflate-dev \
-                  libjson-c-dev libncurses-dev
+                  libjson-c-dev libncurses-dev lowdown
+CPACK_PACKAGES := $(BUILD_PACKAGES) dpkg-dev file
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
+TEST_PACKAGES := $(sort $(DEMO_PACKAGES) $(CPACK_PACKAGES)) \
+                 ibverbs-providers libcmocka-dev libseccomp-dev spin strace \
                  util-linux rdmacm-utils g++ python3-pyverbs iproute2 qperf fio \
                  ucx-utils libfabric-bin openmpi-bin libopenmpi-dev nftables tshark python3-scapy \
-                 binutils valgrind gdb
+                 binutils valgrind gdb make git man-db bash-completion
+PORTABILITY_PACKAGES := $(TEST_PACKAGES) clang debootstrap gcc-aarch64-linux-gnu qemu-user
 RXE_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 FUZZ_PACKAGES := $(TEST_PACKAGES) clang libclang-rt-dev
-LINT_PACKAGES := $(TEST_PACKAGES) git clang clang-format clang-tidy shellcheck flake8 mypy
+LINT_PACKAGES := $(TEST_PACKAGES) clang clang-format clang-tidy shellcheck flake8 mypy
 
 MAKEFLAGS += --no-print-directory
 export PYTHONDONTWRITEBYTECODE := 1
@@ -47,7 +52,7 @@ endef
 ASAN := address,undefined
 CLANG := -DCMAKE_C_COMPILER=clang
 
-.PHONY: all demo test test-asan test-tsan test-rxe fuzz bench lint format clean
+.PHONY: all demo test test-asan test-tsan test-rxe test-portability fuzz package bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -72,6 +77,18 @@ test-rxe:
 	@scripts/need-packages $(RXE_PACKAGES)
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	$(call ctest,$(BUILD),-L '^rxe$$')
+
+test-portability:
+	@scripts/need-packages $(PORTABILITY_PACKAGES)
+	$(call build,$(BUILD))
+	PYTHONPATH=scripts:tests/clients TEST_BUILD_DIRECTORY='$(abspath $(BUILD))' TEST_CMAKE=cmake \
+	    TEST_SANITIZER_RUNTIME= TEST_OTHER_RDMA_CORE='$(OTHER_RDMA_CORE)' \
+	    python3 tests/package/portability.py -v
+
+package:
+	@scripts/need-packages $(CPACK_PACKAGES)
+	$(call build,$(BUILD))
+	cd $(BUILD) && cpack
 
 fuzz:
 	@scripts/need-packages $(FUZZ_PACKAGES)

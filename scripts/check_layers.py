@@ -1,0 +1,57 @@
+"""Usage: check_layers.py SOURCE_DIRECTORY
+
+Checks that includes point down the layers, and that a layer with several implementations is
+reached only through its interface."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Iterator, Optional
+
+# From the top.
+LAYERS = ("cli", "abi", "tools", "cm", "core", "model", "link", "fabric", "base")
+# Each folder in these is one implementation, and the files beside the folders are the interface.
+HAVE_IMPLEMENTATIONS = ("model", "link")
+# The one file that puts an adapter together.
+ASSEMBLER = Path("core/adapter.c")
+
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
+
+
+def implementation(path: Path) -> Optional[Path]:
+    if path.parts[0] in HAVE_IMPLEMENTATIONS and len(path.parts) > 2:
+        return Path(*path.parts[:2])
+    return None
+
+
+def objection(file: Path, header: Path) -> Optional[str]:
+    own, other = file.parts[0], header.parts[0]
+    if other not in LAYERS:
+        return f"{header} is in no layer"
+    if LAYERS.index(other) < LAYERS.index(own):
+        return f"{own} includes {header}, from a layer above it"
+    may_choose = file == ASSEMBLER or (own == other and not implementation(file))
+    if implementation(header) not in (None, implementation(file)) and not may_choose:
+        return f"{header} is private to {implementation(header)}; use the interface of {other}"
+    return None
+
+
+def problems(root: Path) -> Iterator[str]:
+    for path in sorted(root.rglob("*.[ch]")):
+        file = path.relative_to(root)
+        if file.parts[0] not in LAYERS:
+            yield f"{path}: is in no layer"
+            continue
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+            include = INCLUDE.match(line)
+            candidates = [place / include[1] for place in (path.parent, root)] if include else []
+            header = next(filter(Path.is_file, candidates), None)
+            if header and (reason := objection(file, Path(os.path.relpath(header, root)))):
+                yield f"{path}:{number}: {reason}"
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
+        sys.exit(__doc__)
+    sys.exit("\n".join(problems(Path(sys.argv[1]))) or None)
