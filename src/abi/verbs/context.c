@@ -3,6 +3,7 @@
 
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/operations.h"
+#include "tools/fault/fault.h"
 #include "tools/tools.h"
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
@@ -61,10 +62,14 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
     install_cq_operations(verbs);
     install_cq_ex_operations(verbs);
     install_qp_operations(verbs, model);
-    return &verbs->context;
+    int error = fault_context_opened(context);
+    if (error)
+        context_close(context);
+    return AS_POINTER(error, &verbs->context);
 }
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
+    fault_context_closing(context_of(context));
     return as_minus_one(context_close(context_of(context)));
 }

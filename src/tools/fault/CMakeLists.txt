@@ -1,3 +1,15 @@
 target_sources(adapter PRIVATE
+  active.c
+  actor.c
+  calls.c
   fault.c
+  hardware.c
+  inject.c
+  mailbox.c
+  overrun.c
+  rule.c
+  rule_text.c
+  run.c
+  tally.c
+  work.c
 )

@@ -1,24 +1,90 @@
+/* Faults in a process that uses the adapter. */
 #include "tools/fault/fault.h"
 
-#include <errno.h>
+#include <unistd.h>
 
-#include "base/util.h"
+#include "base/log.h"
+#include "tools/fault/active.h"
+#include "tools/fault/actor.h"
+#include "tools/fault/hardware.h"
+#include "tools/fault/mailbox.h"
+#include "tools/fault/work.h"
+
+static struct rule_list given;
+static struct tally *own_tally;
+static pid_t reporter;
+
+static void visit(struct adapter *adapter)
+{
+    mailbox_join(adapter);
+    bool may_have_deadline = target_is_watched(ON_PORT) || target_is_watched(ON_CQ) || target_is_watched(ON_DEVICE);
+    if (mailbox_has_letter() || (may_have_deadline && !actor_is_running()))
+        actor_wake();
+}
+
+static void after_fork_in_child(void)
+{
+    active_after_fork_in_child();
+    actor_after_fork_in_child();
+    hardware_after_fork_in_child();
+    mailbox_after_fork_in_child();
+    work_after_fork_in_child();
+}
+
+static void report(void)
+{
+    active_report_injected();
+    for (size_t i = 0; i < given.count && reporter == getpid(); i++)
+        if (!given.rules[i].pid || given.rules[i].pid == (uint32_t)reporter)
+            rule_report(&given.rules[i], own_tally->scores[i].occasions, own_tally->scores[i].firings);
+}
+
+static int adopt_given_rules(const struct settings *settings)
+{
+    int error = rule_list_parse(settings->fault, settings->devices, &given);
+    if (error)
+        return error;
+    struct tally *tally = tally_find(settings);
+    if (!tally && (tally = own_tally = tally_create_own()))
+        reporter = getpid();
+    if (!tally) {
+        log_message("cannot keep a tally of faults: %s", strerror(errno));
+        return -ENOMEM;
+    }
+    uint64_t seed = rule_list_seed(&given, settings);
+    for (size_t i = 0; i < given.count; i++)
+        actor_adopt(&given.rules[i], &tally->scores[i], seed);
+    return 0;
+}
 
 int fault_start(const struct settings *settings)
 {
-    return settings->fault[0] ? -EOPNOTSUPP : 0;
+    pthread_atfork(active_before_fork, active_after_fork_in_parent, after_fork_in_child);
+    atexit(report);
+    service_visitor = visit;
+    return settings->fault[0] ? adopt_given_rules(settings) : 0;
 }
 
-int fault_begin_run(const struct settings *settings)
+int fault_context_opened(struct context *context)
 {
-    return fault_start(settings);
+    control_lock();
+    int error = hardware_add_context(context);
+    hardware_settle();
+    control_unlock();
+    return error;
 }
 
-void fault_end_run(UNUSED const struct settings *settings)
+void fault_context_closing(struct context *context)
 {
+    /* The close is about to be refused. */
+    if (worker_is_caller(&context->worker))
+        return;
+    control_lock();
+    hardware_remove_context(context);
+    control_unlock();
 }
 
-int fault_inject(UNUSED const struct settings *settings, UNUSED const char *rule)
+bool fault_has_struck(void)
 {
-    return -EOPNOTSUPP;
+    return active_has_fired();
 }

@@ -1,0 +1,225 @@
+#include "tools/fault/active.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "tools/plain_name.h"
+
+struct active_rule {
+    struct rule rule;
+    struct score *score;
+    uint64_t seed;
+    uint64_t start; /* when `after` is over */
+    uint64_t occasions, firings;
+    bool ended;
+};
+
+atomic_bool watched_targets[TARGET_COUNT];
+
+static struct lock lock;
+static struct active_rule rules[2 * MAX_RULES];
+static size_t rule_count;
+static atomic_bool has_fired;
+
+#define FOR_EACH_RULE(active)                                                                      \
+    for (struct active_rule *active = rules; (active) < rules + rule_count; (active)++) // NOLINT(bugprone-macro-parentheses)
+
+/* The finisher of SplitMix64. */
+static uint64_t scramble(uint64_t value)
+{
+    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+    return value ^ value >> 31;
+}
+
+/* It depends on nothing but the seed, the rule and the count, so other rules do not disturb it. */
+static uint64_t random_for(const struct active_rule *active)
+{
+    return scramble(active->seed + active->occasions * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+static bool is_for_us(const struct active_rule *active)
+{
+    return !active->score || !active->rule.pid || active->rule.pid == (uint32_t)getpid();
+}
+
+static void begin(struct active_rule *active)
+{
+    active->start = clock_now() + active->rule.after;
+    active->occasions = active->firings = 0;
+    active->ended = !is_for_us(active);
+}
+
+/* A rule of --fault stays when it has ended, since it begins anew in a fork child. */
+static void tidy(void)
+{
+    bool watched[TARGET_COUNT] = {false};
+    size_t kept = 0;
+    FOR_EACH_RULE(active) {
+        watched[active->rule.target] |= !active->ended;
+        if (!active->ended || active->score)
+            memmove(&rules[kept++], active, sizeof *active);
+    }
+    rule_count = kept;
+    for (enum target target = 0; target < TARGET_COUNT; target++)
+        atomic_store_explicit(&watched_targets[target], watched[target], memory_order_relaxed);
+}
+
+int active_add(const struct rule *rule, struct score *score, uint64_t seed)
+{
+    lock_acquire(&lock);
+    size_t of_its_kind = 0;
+    FOR_EACH_RULE(active)
+        of_its_kind += !active->score == !score;
+    if (of_its_kind < MAX_RULES) {
+        uint64_t identity = rule->value << 16 | (uint64_t)rule->effect << 8 | rule->target;
+        rules[rule_count] = (struct active_rule){*rule, score, .seed = scramble(seed) ^ scramble(identity)};
+        begin(&rules[rule_count++]);
+        tidy();
+    }
+    lock_release(&lock);
+    return of_its_kind < MAX_RULES ? 0 : -ENOSPC;
+}
+
+void active_clear(void)
+{
+    lock_acquire(&lock);
+    rule_count = 0;
+    tidy();
+    lock_release(&lock);
+}
+
+static void count_occasion(struct active_rule *active)
+{
+    active->occasions++;
+    if (active->score)
+        atomic_fetch_add_explicit(&active->score->occasions, 1, memory_order_relaxed);
+}
+
+static void count_firing(struct active_rule *active)
+{
+    const struct rule *rule = &active->rule;
+    if (active->firings++ == 0)
+        log_message("fault '%s' fired in %s[%d]", rule->text, plain_name().text, getpid());
+    if (active->score)
+        atomic_fetch_add_explicit(&active->score->firings, 1, memory_order_relaxed);
+    active->ended = rule_is_timed(rule) || (rule->nth && !rule->every);
+    has_fired = true;
+}
+
+/* A timed rule on a CQ that found none at its time waits for the first completion. */
+static bool matches(const struct active_rule *active, const struct occasion *occasion)
+{
+    const struct rule *rule = &active->rule;
+    return rule->target == occasion->target && (occasion->effects & EFFECT(rule->effect)) &&
+           !active->ended && (!rule_is_timed(rule) || rule->target == ON_CQ) &&
+           (!rule->qpn || rule->qpn == occasion->qpn) &&
+           (rule->device == ANY_DEVICE || rule->device == occasion->device) &&
+           (!rule->after || clock_now() >= active->start);
+}
+
+static bool is_chosen(const struct active_rule *active)
+{
+    const struct rule *rule = &active->rule;
+    uint64_t count = active->occasions;
+    bool by_count = rule->every ? count >= rule->nth && (count - rule->nth) % rule->every == 0
+                                : !rule->nth || count == rule->nth;
+    return by_count && (!rule->has_probability ||
+                        (double)(random_for(active) >> 11) * 0x1p-53 < rule->probability);
+}
+
+bool active_consult(struct occasion occasion, struct firing *firing)
+{
+    if (!target_is_watched(occasion.target))
+        return false;
+    const struct active_rule *winner = NULL;
+    lock_acquire(&lock);
+    FOR_EACH_RULE(active) {
+        if (!matches(active, &occasion))
+            continue;
+        count_occasion(active);
+        if (!winner && is_chosen(active)) {
+            count_firing(active);
+            *firing = (struct firing){active->rule.effect, active->rule.value,
+                                      (uint32_t)scramble(random_for(active))};
+            winner = active;
+        }
+    }
+    if (winner && winner->ended)
+        tidy();
+    lock_release(&lock);
+    return winner != NULL;
+}
+
+static bool awaits_its_time(const struct active_rule *active)
+{
+    return !active->ended && rule_is_timed(&active->rule);
+}
+
+bool active_fire_timed(bool (*can_act)(const struct rule *rule), struct rule *fired)
+{
+    uint64_t now = clock_now();
+    struct active_rule *first = NULL;
+    lock_acquire(&lock);
+    FOR_EACH_RULE(active)
+        if (awaits_its_time(active) && active->start <= now &&
+            (!first || active->start < first->start) && can_act(&active->rule))
+            first = active;
+    if (first) {
+        count_occasion(first);
+        count_firing(first);
+        *fired = first->rule;
+        tidy();
+    }
+    lock_release(&lock);
+    return first != NULL;
+}
+
+uint64_t active_next_deadline(uint64_t now)
+{
+    uint64_t deadline = NEVER;
+    lock_acquire(&lock);
+    FOR_EACH_RULE(active)
+        if (awaits_its_time(active) && active->start > now)
+            deadline = min_u64(deadline, active->start);
+    lock_release(&lock);
+    return deadline;
+}
+
+bool active_has_fired(void)
+{
+    return has_fired;
+}
+
+void active_report_injected(void)
+{
+    lock_acquire(&lock);
+    FOR_EACH_RULE(active)
+        if (!active->score)
+            rule_report(&active->rule, active->occasions, active->firings);
+    lock_release(&lock);
+}
+
+void active_before_fork(void)
+{
+    lock_acquire(&lock);
+}
+
+void active_after_fork_in_parent(void)
+{
+    lock_release(&lock);
+}
+
+void active_after_fork_in_child(void)
+{
+    lock = (struct lock){0};
+    FOR_EACH_RULE(active) {
+        begin(active);
+        active->ended |= !active->score;
+    }
+    tidy();
+}

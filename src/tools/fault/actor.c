@@ -1,0 +1,85 @@
+#include "tools/fault/actor.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "tools/fault/active.h"
+#include "tools/fault/hardware.h"
+#include "tools/fault/mailbox.h"
+#include "tools/fault/work.h"
+
+static atomic_bool running;
+static atomic_uint wakings;
+
+int actor_adopt(const struct rule *rule, struct score *score, uint64_t seed)
+{
+    if (rule->target < FIRST_CALL)
+        work_attach();
+    return active_add(rule, score, seed);
+}
+
+static enum delivery take_letter(const struct letter *letter)
+{
+    const struct settings *settings = settings_get();
+    struct rule rule;
+    struct rule_problem problem;
+    if (!letter->rule[0]) {
+        active_report_injected();
+        active_clear();
+        return DELIVERY_DONE;
+    }
+    if (!rule_parse(letter->rule, strnlen(letter->rule, sizeof letter->rule), &rule, &problem))
+        return DELIVERY_NOT_UNDERSTOOD;
+    if (rule.device >= (int)settings->devices)
+        return DELIVERY_NO_DEVICE;
+    if (rule.target == ON_PACKET && !settings->wire && !settings->has_address && !settings->pcap[0])
+        return DELIVERY_NO_WIRE;
+    rule.covers_fabric = !rule.pid;
+    return actor_adopt(&rule, NULL, letter->seed) == 0 ? DELIVERY_DONE : DELIVERY_NO_ROOM;
+}
+
+static void *run_actor(UNUSED void *argument)
+{
+    pthread_detach(pthread_self());
+    for (;;) {
+        unsigned seen = wakings;
+        struct letter letter;
+        bool has_letter = mailbox_take(&letter);
+        enum delivery result = has_letter ? take_letter(&letter) : DELIVERY_DONE;
+        uint64_t now = clock_now();
+        control_lock();
+        hardware_settle();
+        control_unlock();
+        if (has_letter)
+            mailbox_answer(result);
+
+        uint64_t deadline = active_next_deadline(now);
+        struct timespec until = clock_span(deadline);
+        syscall(SYS_futex, &wakings, FUTEX_WAIT_BITSET_PRIVATE, seen, deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+    }
+    return NULL;
+}
+
+void actor_wake(void)
+{
+    pthread_t thread;
+    wakings++;
+    syscall(SYS_futex, &wakings, FUTEX_WAKE_PRIVATE, 1);
+    int error = atomic_exchange(&running, true) ? 0 : thread_start(&thread, "anyverbs-fault", run_actor, NULL);
+    if (error) {
+        log_message("cannot start the thread that injects faults: %s", strerror(-error));
+        running = false;
+    }
+}
+
+bool actor_is_running(void)
+{
+    return running;
+}
+
+void actor_after_fork_in_child(void)
+{
+    running = false;
+}

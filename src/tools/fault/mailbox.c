@@ -1,0 +1,91 @@
+#include "tools/fault/mailbox.h"
+
+#include "base/descriptor.h"
+#include "core/adapter.h"
+#include "tools/mapped_file.h"
+
+_Static_assert((int)MAX_DEVICES <= STAMP_BITS && (int)MEMBER_SLOTS <= STAMP_MASK, "they fit in a stamp");
+
+static _Atomic(struct mailbox *) mailbox;
+static _Atomic uint64_t own_name; /* the stamp() of our member number, or 0 */
+
+int mailbox_open(int directory)
+{
+    return openat(directory, "mailbox", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+bool member_is_alive(const struct roster *roster, uint32_t member, pid_t *pid)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
+    bool is_alive = fcntl(roster->file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    *pid = lock.l_pid;
+    return is_alive;
+}
+
+/* A process that cannot map it works all the same, and the sender says that it did not answer. */
+void mailbox_join(const struct adapter *adapter)
+{
+    const struct roster *roster = &adapter->member.roster;
+    uint64_t name = stamp(roster->incarnation, roster->member);
+    if (own_name == name)
+        return;
+    int file = mailbox ? -1 : mailbox_open(roster->directory);
+    struct mailbox *mapped = file < 0 ? NULL : file_map(file, sizeof *mapped);
+    if (mapped && !atomic_compare_exchange_strong(&mailbox, &(struct mailbox *){NULL}, mapped))
+        munmap(mapped, sizeof *mapped);
+    descriptor_close(&file);
+    own_name = mailbox ? name : 0;
+}
+
+static bool move_delivery(enum delivery from, enum delivery to)
+{
+    uint64_t name = own_name;
+    uint64_t expected = stamp(name >> STAMP_BITS, from);
+    return name && mailbox->deliveries[name & STAMP_MASK] == expected &&
+           atomic_compare_exchange_strong(&mailbox->deliveries[name & STAMP_MASK], &expected,
+                                          stamp(name >> STAMP_BITS, to));
+}
+
+bool mailbox_has_letter(void)
+{
+    return move_delivery(DELIVERY_POSTED, DELIVERY_POSTED);
+}
+
+bool mailbox_take(struct letter *letter)
+{
+    bool taken = move_delivery(DELIVERY_POSTED, DELIVERY_TAKEN);
+    if (taken)
+        *letter = mailbox->letter;
+    return taken;
+}
+
+void mailbox_answer(enum delivery answer)
+{
+    move_delivery(DELIVERY_TAKEN, answer);
+}
+
+void mailbox_publish_ports_down(unsigned devices)
+{
+    uint64_t name = own_name;
+    if (name && (devices || mailbox->ports_down[name & STAMP_MASK]))
+        mailbox->ports_down[name & STAMP_MASK] = stamp(name >> STAMP_BITS, devices);
+}
+
+unsigned mailbox_find_ports_down(const struct adapter *adapter)
+{
+    const struct roster *roster = &adapter->member.roster;
+    unsigned devices = 0;
+    for (uint32_t member = FIRST_MEMBER; member <= LAST_MEMBER && mailbox; member++) {
+        uint64_t down = mailbox->ports_down[member];
+        pid_t pid;
+        if ((down & STAMP_MASK) && member_is_alive(roster, member, &pid) &&
+            down >> STAMP_BITS == roster_incarnation(roster, member))
+            devices |= down & STAMP_MASK;
+    }
+    return devices;
+}
+
+void mailbox_after_fork_in_child(void)
+{
+    own_name = 0;
+}

@@ -1,0 +1,60 @@
+/* How `anyverbs inject` reaches running processes: the file `mailbox` of the fabric. A letter is
+ * addressed to one incarnation of a member, so none is left over for a process that comes later. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "fabric/address.h"
+#include "fabric/roster.h"
+#include "tools/fault/rule.h"
+
+struct adapter;
+
+enum delivery {
+    DELIVERY_NONE,
+    DELIVERY_POSTED,
+    DELIVERY_TAKEN,
+    DELIVERY_DONE, /* this and the rest are answers */
+    DELIVERY_NO_WIRE,
+    DELIVERY_NO_DEVICE,
+    DELIVERY_NO_ROOM,
+    DELIVERY_NOT_UNDERSTOOD,
+};
+
+struct letter {
+    char rule[MAX_RULE_LENGTH + 1]; /* empty to end all rules */
+    uint64_t seed;
+};
+
+/* The sender locks the file. */
+struct mailbox {
+    struct letter letter;
+    /* Each is a stamp(). */
+    _Atomic uint64_t deliveries[MEMBER_SLOTS];
+    _Atomic uint64_t ports_down[MEMBER_SLOTS];
+};
+
+enum { STAMP_BITS = 16, STAMP_MASK = (1 << STAMP_BITS) - 1 };
+
+static inline uint64_t stamp(uint64_t incarnation, unsigned value)
+{
+    return incarnation << STAMP_BITS | value;
+}
+
+/* Returns a descriptor, or -1 with errno set. */
+int mailbox_open(int directory);
+
+/* Whether a process holds the member's number. `pid` is 0 if it has none in our namespace. */
+bool member_is_alive(const struct roster *roster, uint32_t member, pid_t *pid);
+
+/* The rest are for a member. Joining again is harmless and quick. */
+void mailbox_join(const struct adapter *adapter);
+bool mailbox_has_letter(void);
+bool mailbox_take(struct letter *letter);
+void mailbox_answer(enum delivery answer);
+
+/* The ports that have been taken down for the whole fabric, a bit for each device. */
+void mailbox_publish_ports_down(unsigned devices);
+unsigned mailbox_find_ports_down(const struct adapter *adapter);
+
+void mailbox_after_fork_in_child(void);

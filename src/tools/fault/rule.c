@@ -1,0 +1,357 @@
+#include "tools/fault/rule.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "fabric/address.h"
+#include "tools/status_names.h"
+
+#define AS_ROW(name, words, traits) {words, traits},
+const struct target_row targets[TARGET_COUNT] = {FOR_EACH_TARGET(AS_ROW)};
+
+#define LONGEST_TIME (24 * 3600 * SECOND)
+
+enum key { KEY_ON, KEY_NTH, KEY_EVERY, KEY_PROB, KEY_AFTER, KEY_QP, KEY_PID, KEY_DEVICE, KEY_DO, KEY_COUNT };
+
+static const char *const key_names[KEY_COUNT] = {"on", "nth", "every", "prob", "after", "qp", "pid", "device", "do"};
+
+static const char *const effect_names[EFFECT_COUNT] = {
+    [DO_DELAY] = "delay:TIME", [DO_DROP] = "drop", [DO_DUPLICATE] = "duplicate", [DO_REORDER] = "reorder",
+    [DO_CORRUPT] = "corrupt", [DO_DOWN] = "down", [DO_UP] = "up", [DO_OVERRUN] = "overrun", [DO_FATAL] = "fatal",
+};
+
+struct word {
+    size_t offset, length;           /* where it was typed */
+    char plain[MAX_RULE_LENGTH + 1]; /* in lower case, with no blanks around it */
+};
+
+struct parser {
+    const char *text;
+    struct rule *rule;
+    struct rule_problem *problem;
+    struct word keys[KEY_COUNT], values[KEY_COUNT]; /* of length 0 if absent */
+};
+
+static bool is_blank(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+/* Not tolower(), which follows the application's locale. */
+static char fold(char c)
+{
+    if (c >= 'A' && c <= 'Z')
+        return (char)(c - 'A' + 'a');
+    return (char)(c == '\0' ? '?' : c);
+}
+
+static struct word word_between(const char *text, size_t start, size_t end)
+{
+    while (start < end && is_blank(text[start]))
+        start++;
+    while (start < end && is_blank(text[end - 1]))
+        end--;
+    struct word word = {.offset = start, .length = end - start};
+    for (size_t i = 0; i < word.length; i++)
+        word.plain[i] = fold(text[start + i]);
+    return word;
+}
+
+/* Whether `typed` is the first `length` characters of `name`, in either case and with - for _. */
+static bool spells(const char *typed, const char *name, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if ((typed[i] == '-' ? '_' : typed[i]) != fold(name[i]))
+            return false;
+    return typed[length] == '\0';
+}
+
+static bool is_name(const char *typed, const char *name)
+{
+    return name && spells(typed, name, strlen(name));
+}
+
+static const char *without_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
+}
+
+__attribute__((format(printf, 2, 3))) static void advise(struct parser *parser, const char *format, ...)
+{
+    char *advice = parser->problem->advice;
+    size_t used = strlen(advice);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(advice + used, sizeof parser->problem->advice - used, format, arguments);
+    va_end(arguments);
+}
+
+/* Returns false. */
+static bool refuse(struct parser *parser, const struct word *word, const char *complaint, const char *advice)
+{
+    parser->problem->offset = word->offset;
+    parser->problem->length = word->length;
+    (void)snprintf(parser->problem->complaint, sizeof parser->problem->complaint, "%s", complaint);
+    advise(parser, "%s", advice);
+    return false;
+}
+
+static bool refuse_key(struct parser *parser, const struct word *word, const char *complaint)
+{
+    advise(parser, "A rule is KEY=VALUE,KEY=VALUE,... The keys are:");
+    for (enum key key = 0; key < KEY_COUNT; key++)
+        advise(parser, " %s=", key_names[key]);
+    return refuse(parser, word, complaint, "");
+}
+
+static bool take_pair(struct parser *parser, size_t start, size_t end)
+{
+    const char *equals = memchr(parser->text + start, '=', end - start);
+    size_t middle = equals ? (size_t)(equals - parser->text) : end;
+    struct word name = word_between(parser->text, start, middle);
+    if (!equals)
+        return name.length == 0 || refuse_key(parser, &name, "expected KEY=VALUE");
+    enum key key = 0;
+    while (key < KEY_COUNT && !is_name(name.plain, key_names[key]))
+        key++;
+    if (key == KEY_COUNT)
+        return refuse_key(parser, &name, "unknown key");
+    if (parser->keys[key].length)
+        return refuse(parser, &name, "a key is given twice", "Give each fault a rule of its own.");
+    parser->keys[key] = name;
+    parser->values[key] = word_between(parser->text, middle + 1, end);
+    return true;
+}
+
+static bool names_target(const char *typed, enum target target)
+{
+    if (target >= FIRST_CALL)
+        typed = without_prefix(typed, "ibv_");
+    for (const char *name = targets[target].names; *name; name += strspn(name, " ")) {
+        size_t length = strcspn(name, " ");
+        if (spells(typed, name, length))
+            return true;
+        name += length;
+    }
+    return false;
+}
+
+static bool parse_target(struct parser *parser)
+{
+    const struct word *word = &parser->values[KEY_ON];
+    for (parser->rule->target = 0; parser->rule->target < TARGET_COUNT; parser->rule->target++)
+        if (names_target(word->plain, parser->rule->target))
+            return true;
+    advise(parser, "on= takes:");
+    for (enum target target = 0; target < TARGET_COUNT; target++)
+        advise(parser, "%s %s", target == FIRST_CALL ? ", or a call:" : "", targets[target].names);
+    return refuse(parser, word, parser->keys[KEY_ON].length ? "unknown value of on=" : "on= is missing", "");
+}
+
+/* Gives a negative number if `text` starts with none. */
+static double read_decimal(const char *text, const char **rest)
+{
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!c_locale)
+        return -1;
+    char *end;
+    double number = strtod_l(text, &end, c_locale);
+    freelocale(c_locale);
+    *rest = end + strspn(end, " ");
+    return end > text && (size_t)(end - text) <= strspn(text, "0123456789.e+-") ? number : -1;
+}
+
+static bool parse_time(struct parser *parser, const struct word *word, uint64_t *nanoseconds)
+{
+    static const struct {
+        const char *name;
+        uint64_t nanoseconds;
+    } units[] = {{"ns", 1}, {"us", MICROSECOND}, {"\xc2\xb5s", MICROSECOND}, {"ms", MILLISECOND}, {"s", SECOND},
+                 {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}};
+    const char *unit = "";
+    double number = read_decimal(word->plain, &unit);
+    for (size_t i = 0; i < ARRAY_LENGTH(units) && number >= 0; i++) {
+        double exact = number * (double)units[i].nanoseconds;
+        if ((is_name(unit, units[i].name) || (number == 0 && !*unit)) && exact <= (double)LONGEST_TIME) {
+            *nanoseconds = (uint64_t)(exact * 2 + 1) / 2;
+            return true;
+        }
+    }
+    return refuse(parser, word, "expected a time", "A time is a number and a unit, such as 5ms or 0.5s, up to 24h. The units are: ns us ms s min h");
+}
+
+static unsigned effects_on(enum target target)
+{
+    switch (target) {
+    case ON_PACKET:
+        return EFFECT(DO_DROP) | EFFECT(DO_DUPLICATE) | EFFECT(DO_REORDER) | EFFECT(DO_CORRUPT) | EFFECT(DO_DELAY);
+    case ON_PORT:
+        return EFFECT(DO_DOWN) | EFFECT(DO_UP);
+    case ON_CQ:
+        return EFFECT(DO_OVERRUN);
+    case ON_DEVICE:
+        return EFFECT(DO_FATAL);
+    default:
+        return EFFECT(target < FIRST_CALL ? DO_STATUS : DO_ERRNO) | EFFECT(DO_DELAY);
+    }
+}
+
+static bool find_errno(const char *typed, uint64_t *error)
+{
+    /* These two share their numbers with other names. */
+    if (is_name(typed, "ENOTSUP") || is_name(typed, "EWOULDBLOCK")) {
+        *error = is_name(typed, "ENOTSUP") ? ENOTSUP : EWOULDBLOCK;
+        return true;
+    }
+    for (*error = 1; *error <= MAX_ERRNO; ++*error)
+        if (is_name(typed, strerrorname_np((int)*error)))
+            return true;
+    return false;
+}
+
+static bool find_status(const char *typed, uint64_t *status)
+{
+    for (*status = IBV_WC_SUCCESS + 1; status_name((unsigned)*status); ++*status)
+        if (is_name(without_prefix(typed, "ibv_wc_"), status_name((unsigned)*status)))
+            return true;
+    return false;
+}
+
+static bool names_effect(const char *typed, enum effect effect, uint64_t *value)
+{
+    if (effect == DO_ERRNO)
+        return find_errno(typed, value);
+    if (effect == DO_STATUS)
+        return find_status(typed, value);
+    *value = 0;
+    return effect != DO_DELAY && is_name(typed, effect_names[effect]);
+}
+
+static bool refuse_effect(struct parser *parser)
+{
+    unsigned allowed = effects_on(parser->rule->target);
+    advise(parser, "With on=%s, do= takes:", parser->values[KEY_ON].plain);
+    for (unsigned status = 1; (allowed & EFFECT(DO_STATUS)) && status_name(status); status++)
+        advise(parser, " %s", status_name(status));
+    if (allowed & EFFECT(DO_ERRNO))
+        advise(parser, " ENOMEM EINVAL EAGAIN EBUSY EIO EPERM or any other errno, or");
+    FOR_EACH_BIT (effect, allowed & ~(EFFECT(DO_ERRNO) | EFFECT(DO_STATUS)))
+        advise(parser, " %s", effect_names[effect]);
+    return refuse(parser, &parser->values[KEY_DO], parser->keys[KEY_DO].length ? "wrong value of do=" : "do= is missing", "");
+}
+
+static bool parse_effect(struct parser *parser)
+{
+    struct rule *rule = parser->rule;
+    const struct word *word = &parser->values[KEY_DO];
+    unsigned allowed = effects_on(rule->target);
+    size_t end = word->offset + word->length;
+    size_t colon = word->offset + strcspn(word->plain, ":");
+    struct word head = word_between(parser->text, word->offset, colon);
+    if ((allowed & EFFECT(DO_DELAY)) && colon < end && is_name(head.plain, "delay")) {
+        struct word time = word_between(parser->text, colon + 1, end);
+        rule->effect = DO_DELAY;
+        return parse_time(parser, &time, &rule->value);
+    }
+    FOR_EACH_BIT (effect, allowed) {
+        rule->effect = (enum effect)effect;
+        if (names_effect(word->plain, rule->effect, &rule->value))
+            return true;
+    }
+    return refuse_effect(parser);
+}
+
+/* Decimal even with leading zeroes, or hexadecimal after 0x, as programs print QP numbers. */
+static bool read_number(const char *text, uint64_t most, uint64_t *number)
+{
+    const char *digits = without_prefix(text, "0x");
+    bool is_hex = digits != text;
+    if (!*digits || digits[strspn(digits, is_hex ? "0123456789abcdef" : "0123456789")])
+        return false;
+    *number = strtoull(digits, NULL, is_hex ? 16 : 10);
+    return *number <= most;
+}
+
+static bool parse_number(struct parser *parser, enum key key, uint64_t most, uint64_t *number)
+{
+    *number = 0;
+    if (!parser->keys[key].length || (read_number(parser->values[key].plain, most, number) && *number > 0))
+        return true;
+    advise(parser, "%s= takes a whole number from 1 to %llu.", key_names[key], (unsigned long long)most);
+    return refuse(parser, &parser->values[key], "expected a number", "");
+}
+
+static bool parse_probability(struct parser *parser)
+{
+    struct rule *rule = parser->rule;
+    rule->has_probability = parser->keys[KEY_PROB].length > 0;
+    if (!rule->has_probability)
+        return true;
+    const char *rest = "";
+    rule->probability = read_decimal(parser->values[KEY_PROB].plain, &rest);
+    bool is_percent = is_name(rest, "%");
+    rule->probability /= is_percent ? 100 : 1;
+    return ((is_percent || !*rest) && rule->probability >= 0 && rule->probability <= 1) ||
+           refuse(parser, &parser->values[KEY_PROB], "expected a probability", "prob= takes a number from 0 to 1, such as 0.05, or a percentage, such as 5%.");
+}
+
+static bool may_narrow(struct parser *parser, enum key key, enum target_trait needed)
+{
+    unsigned traits = targets[parser->rule->target].traits;
+    if (!parser->keys[key].length || (traits & needed))
+        return true;
+    advise(parser, "on=%s can be narrowed by: pid=%s%s", parser->values[KEY_ON].plain,
+           traits & HAS_QP ? " qp=" : "", traits & HAS_DEVICE ? " device=" : "");
+    return refuse(parser, &parser->keys[key], "the key does not apply", "");
+}
+
+static bool parse_narrowing(struct parser *parser)
+{
+    uint64_t qpn;
+    uint64_t pid;
+    uint64_t device;
+    if (!may_narrow(parser, KEY_QP, HAS_QP) || !may_narrow(parser, KEY_DEVICE, HAS_DEVICE) ||
+        !parse_number(parser, KEY_QP, QPN_MASK, &qpn) || !parse_number(parser, KEY_PID, INT32_MAX, &pid))
+        return false;
+    parser->rule->qpn = (uint32_t)qpn;
+    parser->rule->pid = (uint32_t)pid;
+    if (!parser->keys[KEY_DEVICE].length)
+        return true;
+    const struct word *word = &parser->values[KEY_DEVICE];
+    if (!read_number(without_prefix(word->plain, "anyverbs"), MAX_DEVICES - 1, &device))
+        return refuse(parser, word, "expected a device", "device= takes a name such as anyverbs0, or its number.");
+    parser->rule->device = (int)device;
+    return true;
+}
+
+bool rule_parse(const char *text, size_t length, struct rule *rule, struct rule_problem *problem)
+{
+    struct parser parser = {.text = text, .rule = rule, .problem = problem};
+    *rule = (struct rule){.device = ANY_DEVICE};
+    problem->advice[0] = '\0';
+    _Static_assert(MAX_RULE_LENGTH == 255, "the message states the limit");
+    if (length > MAX_RULE_LENGTH)
+        return refuse(&parser, &(struct word){.offset = MAX_RULE_LENGTH, .length = 1}, "too long", "A rule has at most 255 characters.");
+
+    for (enum key key = 0; key < KEY_COUNT; key++)
+        parser.values[key].offset = length;
+    size_t start = 0;
+    size_t kept = 0;
+    for (size_t at = 0; at <= length; at++) {
+        if (at < length && !is_blank(text[at]))
+            rule->text[kept++] = text[at];
+        if (at < length && text[at] != ',')
+            continue;
+        if (!take_pair(&parser, start, at))
+            return false;
+        start = at + 1;
+    }
+    return parse_target(&parser) && parse_number(&parser, KEY_NTH, INT64_MAX, &rule->nth) &&
+           parse_number(&parser, KEY_EVERY, INT64_MAX, &rule->every) && parse_probability(&parser) &&
+           (!parser.keys[KEY_AFTER].length || parse_time(&parser, &parser.values[KEY_AFTER], &rule->after)) &&
+           parse_narrowing(&parser) && parse_effect(&parser);
+}

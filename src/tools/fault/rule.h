@@ -1,0 +1,74 @@
+/* The language of fault rules. Parsing is pure; rule_text.c has the parts that print. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/settings.h"
+#include "tools/fault/targets.h"
+
+enum { MAX_RULE_LENGTH = 255, MAX_RULES = 64, ANY_DEVICE = -1, MAX_ERRNO = 255 };
+
+enum effect {
+    DO_ERRNO,
+    DO_STATUS,
+    DO_DELAY,
+    DO_DROP,
+    DO_DUPLICATE,
+    DO_REORDER,
+    DO_CORRUPT,
+    DO_DOWN,
+    DO_UP,
+    DO_OVERRUN,
+    DO_FATAL,
+    EFFECT_COUNT,
+};
+
+#define EFFECT(effect) (1U << (effect))
+
+struct rule {
+    enum target target;
+    enum effect effect;
+    uint64_t value;      /* the errno, the status, or a delay in nanoseconds */
+    uint64_t nth, every; /* 0 if not given, like `after`, `qpn` and `pid` */
+    bool has_probability;
+    double probability;
+    uint64_t after;
+    uint32_t qpn, pid;
+    int device;
+    bool covers_fabric; /* injected into every process */
+    char text[MAX_RULE_LENGTH + 1]; /* as typed, without blanks */
+};
+
+struct rule_problem {
+    size_t offset, length; /* of the wrong word */
+    char complaint[80];
+    char advice[3072];
+};
+
+/* `text` needs no terminator. Returns whether it is a rule, and otherwise fills in `problem`. */
+bool rule_parse(const char *text, size_t length, struct rule *rule, struct rule_problem *problem);
+
+/* Whether the rule fires once, at its time, and counts nothing. */
+static inline bool rule_is_timed(const struct rule *rule)
+{
+    return rule->effect >= DO_DOWN && !rule->nth && !rule->every && !rule->has_probability;
+}
+
+struct rule_list {
+    size_t count;
+    struct rule rules[MAX_RULES];
+};
+
+/* Parses rules with semicolons between them, for a process with this many devices. Returns 0, or
+ * -EINVAL after saying why. */
+int rule_list_parse(const char *text, unsigned devices, struct rule_list *list);
+
+bool rule_list_is_random(const struct rule_list *list);
+
+/* The seed of the settings. If they have none and the rules need one, chooses it and says so. */
+uint64_t rule_list_seed(const struct rule_list *list, const struct settings *settings);
+
+/* Says how often a rule fired, or why it did not. */
+void rule_report(const struct rule *rule, uint64_t occasions, uint64_t firings);

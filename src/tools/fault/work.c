@@ -1,0 +1,256 @@
+#include "tools/fault/work.h"
+
+#include "core/qp.h"
+#include "tools/fault/active.h"
+#include "tools/fault/hardware.h"
+#include "tools/fault/overrun.h"
+
+/* A request or an arriving message that the rules have been asked about, and may be holding. */
+struct hold {
+    struct timer timer;
+    struct qp *qp;
+    bool asked;
+    uint32_t about; /* a position in the send queue, or a PSN */
+};
+
+/* By qpn_local(), each under its QP's engine lock. */
+static struct qp_faults {
+    struct hold send, receive;
+    bool peer_must_fail;
+    uint32_t failed_position;
+} *qp_faults[QPS_PER_MEMBER];
+
+static void resume_sending(struct timer *timer)
+{
+    requester_run(CONTAINER_OF(timer, struct hold, timer)->qp);
+}
+
+/* The poll that follows every timer offers the message again. */
+static void resume_receiving(UNUSED struct timer *timer)
+{
+}
+
+/* Returns NULL if there is no memory. */
+static struct qp_faults *faults_of(struct qp *qp)
+{
+    struct qp_faults **faults = &qp_faults[qpn_local(qp->driver.qpn)];
+    if (!*faults && (*faults = calloc(1, sizeof **faults))) {
+        (*faults)->send.qp = (*faults)->receive.qp = qp;
+        timer_init(&(*faults)->send.timer, resume_sending);
+        timer_init(&(*faults)->receive.timer, resume_receiving);
+    }
+    return *faults;
+}
+
+static struct qp_faults *existing_faults(const struct qp *qp)
+{
+    return qp_faults[qpn_local(qp->driver.qpn)];
+}
+
+static void forget_qp(struct qp *qp, UNUSED bool destroying)
+{
+    struct qp_faults *faults = existing_faults(qp);
+    if (!faults)
+        return;
+    /* What waits behind a held message must not wait for a timer that will never expire. */
+    if (timer_is_running(&faults->receive.timer))
+        engine_hand_to_service(home_engine(&qp->home));
+    timer_stop(&faults->send.timer);
+    timer_stop(&faults->receive.timer);
+    free(faults);
+    qp_faults[qpn_local(qp->driver.qpn)] = NULL;
+}
+
+static bool consult(const struct qp *qp, enum target target, unsigned effects, struct firing *firing)
+{
+    return active_consult((struct occasion){target, effects, qp->port->index, qp->driver.qpn}, firing);
+}
+
+/* The adapter comes back to the same request or message, which must count only once. */
+static bool holds(struct hold *hold, enum target target, uint32_t about)
+{
+    struct firing firing;
+    if (!(hold->asked && hold->about == about) && !timer_is_running(&hold->timer)) {
+        hold->asked = true;
+        hold->about = about;
+        if (consult(hold->qp, target, EFFECT(DO_DELAY), &firing))
+            qp_start_timer(hold->qp, &hold->timer, firing.value);
+    }
+    return timer_is_running(&hold->timer);
+}
+
+/* Gives TARGET_COUNT for a request that no rule can name. */
+static enum target target_of(const struct send_wqe *wqe)
+{
+    switch (wqe->opcode) {
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+    case IBV_WR_SEND_WITH_INV:
+        return ON_SEND;
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+    case IBV_WR_ATOMIC_WRITE:
+        return ON_WRITE;
+    case IBV_WR_RDMA_READ:
+        return ON_READ;
+    default:
+        return opcode_is_atomic(wqe->opcode) ? ON_ATOMIC : TARGET_COUNT;
+    }
+}
+
+static bool holds_send(struct qp *qp, struct send_wqe *wqe, uint32_t position)
+{
+    enum target target = target_of(wqe);
+    if (target == TARGET_COUNT)
+        return false;
+    struct qp_faults *faults = target_is_watched(target) ? faults_of(qp) : existing_faults(qp);
+    return faults && holds(&faults->send, target, position);
+}
+
+static bool is_peers_refusal(unsigned status)
+{
+    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
+}
+
+static void send_starting(struct qp *qp, struct send_wqe *wqe, uint32_t position)
+{
+    struct firing firing;
+    if (consult(qp, ON_PORT, ALL_EFFECTS, &firing))
+        hardware_strike(firing.effect, qp->port->index);
+    if (consult(qp, ON_DEVICE, ALL_EFFECTS, &firing))
+        hardware_strike(firing.effect, qp->port->index);
+
+    enum target target = target_of(wqe);
+    if (target == TARGET_COUNT || wqe->status != IBV_WC_SUCCESS || !consult(qp, target, EFFECT(DO_STATUS), &firing))
+        return;
+    wqe->status = (uint8_t)firing.value;
+    struct qp_faults *faults = qp_is_reliable(qp) && is_peers_refusal(wqe->status) ? faults_of(qp) : NULL;
+    if (faults) {
+        faults->peer_must_fail = true;
+        faults->failed_position = position;
+    }
+}
+
+/* A peer that refuses a request fails too. It has no rule, so it is sent a request that it must
+ * refuse: a WRITE with key 0, or a packet from the middle of no message. */
+static void fail_peer(struct qp *qp, const struct send_wqe *wqe, uint32_t position)
+{
+    const struct requester *requester = &qp->requester;
+    struct packet packet = qp_packet(qp, PACKET_WRITE, requester->skipping ? requester->skipped_from : wqe->first_psn);
+    uint32_t payload = 0;
+    packet.flags = PACKET_LAST;
+    packet.flags |= wqe->status == IBV_WC_REM_ACCESS_ERR ? PACKET_FIRST : 0;
+    packet.flags |= position == requester->opening ? PACKET_OPENING : 0;
+    packet.flags |= qp->is_iwarp ? PACKET_ANY_PSN : 0;
+    packet.remote.total = packet.length = sizeof payload;
+    packet.srq = (uint16_t)qpn_local(wqe->srq_number);
+    qp_send_packet(qp, &packet, &(struct iovec){&payload, sizeof payload}, 1);
+    qp->route.link->ops->flush(&qp->route);
+}
+
+static void send_finished(struct qp *qp, struct send_wqe *wqe, uint32_t position)
+{
+    const struct qp_faults *faults = is_peers_refusal(wqe->status) ? existing_faults(qp) : NULL;
+    if (faults && faults->peer_must_fail && faults->failed_position == position)
+        fail_peer(qp, wqe, position);
+}
+
+static bool bars_short_cut(struct qp *qp, UNUSED struct send_wqe *wqe)
+{
+    return port_is_cut(qp->port->index);
+}
+
+/* The replies to accepted requests still pass a port that is down, since nothing would time out
+ * without them. */
+static bool loses_packet(struct qp *qp, const struct packet *packet)
+{
+    return port_is_cut(qp->port->index) && (packet->opcode < PACKET_SKIP || packet->opcode == PACKET_MULTICAST);
+}
+
+static bool takes_receive(const struct qp *qp, const struct packet *packet)
+{
+    if (qp_is_reliable(qp) && qp->responder.psn_is_agreed && packet->psn != qp->published->expected_psn)
+        return false;
+    return packet->opcode == PACKET_SEND ? packet->flags & PACKET_FIRST
+                                         : packet->opcode == PACKET_WRITE && (packet->flags & PACKET_IMMEDIATE);
+}
+
+static bool intercepts(struct qp *qp, const struct packet *packet, struct answer *answer)
+{
+    if (loses_packet(qp, packet)) {
+        *answer = DROPPED;
+        return true;
+    }
+    if (!takes_receive(qp, packet))
+        return false;
+    struct qp_faults *faults = target_is_watched(ON_RECV) ? faults_of(qp) : existing_faults(qp);
+    if (!faults || !holds(&faults->receive, ON_RECV, packet->psn))
+        return false;
+    *answer = (struct answer){.kind = ANSWER_LATER};
+    return true;
+}
+
+static void receive_starting(struct qp *qp, UNUSED const struct packet *packet, enum ibv_wc_status *status)
+{
+    /* The datagrams of different senders may have the same PSN. */
+    if (existing_faults(qp))
+        existing_faults(qp)->receive.asked = false;
+    struct firing firing;
+    if (*status == IBV_WC_SUCCESS && consult(qp, ON_RECV, EFFECT(DO_STATUS), &firing))
+        *status = (enum ibv_wc_status)firing.value;
+}
+
+static void packet_leaving(uint32_t qpn, struct packet_fate *fate)
+{
+    static const uint8_t kinds[EFFECT_COUNT] = {
+        [DO_DELAY] = FATE_DELAY, [DO_DROP] = FATE_DROP, [DO_DUPLICATE] = FATE_DUPLICATE,
+        [DO_REORDER] = FATE_REORDER, [DO_CORRUPT] = FATE_CORRUPT,
+    };
+    struct firing firing;
+    if (active_consult((struct occasion){ON_PACKET, ALL_EFFECTS, ANY_DEVICE, qpn}, &firing))
+        *fate = (struct packet_fate){kinds[firing.effect], firing.value, firing.random};
+}
+
+static void completing(struct cq *cq, const struct completion *completion)
+{
+    struct firing firing;
+    if (!cq_is_overrun(cq) && consult(qp_of_driver(completion->qp), ON_CQ, ALL_EFFECTS, &firing))
+        cq_force_overrun(cq);
+}
+
+static void qp_modified(struct qp *qp, UNUSED enum ibv_qp_state from, UNUSED const struct ibv_qp_attr *attr,
+                        UNUSED unsigned mask, UNUSED int error)
+{
+    if (port_is_cut(qp->port->index))
+        qp_close_to_short_cuts(qp);
+}
+
+void work_attach(void)
+{
+    static const struct tool tool = {
+        .holds_send = holds_send,
+        .send_starting = send_starting,
+        .send_finished = send_finished,
+        .bars_short_cut = bars_short_cut,
+        .loses_packet = loses_packet,
+        .packet_leaving = packet_leaving,
+        .intercepts = intercepts,
+        .receive_starting = receive_starting,
+        .completing = completing,
+        .qp_modified = qp_modified,
+        .qp_resetting = forget_qp,
+        .port_queried = port_describe,
+    };
+    hooks_attach(&tool);
+}
+
+void work_after_fork_in_child(void)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(qp_faults) && hooks_are_on(); i++) {
+        struct qp_faults *inherited = qp_faults[i];
+        if (inherited) {
+            qp_faults[i] = NULL;
+            free(inherited);
+        }
+    }
+}

@@ -1,0 +1,6 @@
+/* Faults on the data path: work requests, packets and completions. */
+#pragma once
+
+/* Harmless when it has been done. */
+void work_attach(void);
+void work_after_fork_in_child(void);
