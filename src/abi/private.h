@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/util.h"
+#include "tools/fault/targets.h"
 
 struct cm_operations;
+struct rdma_cm_id;
 
 /* Not a stable interface: the libraries of one build are always loaded together. */
 struct private_entry {
@@ -12,6 +14,9 @@ struct private_entry {
     /* See view_tree_root(). */
     const char *(*view_root)(void);
     const struct cm_operations *cm;
+    void (*view_refresh)(void);
+    /* See tools/fault/calls.h. `id` may be NULL. */
+    int (*fault_call)(enum target call, const struct rdma_cm_id *id);
 };
 
 EXPORT const struct private_entry *anyverbs_private_entry(void);

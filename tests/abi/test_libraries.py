@@ -61,7 +61,7 @@ class ExportsTest(unittest.TestCase):
             self.assertIn(f"{name}.1", dynamic_entries("NEEDED", LIBRARIES / name))
 
     def test_each_library_has_its_own_name_and_needs_only_libc(self):
-        names = {library.name for library in LIBRARIES.iterdir()}
+        names = {library.name for library in LIBRARIES.glob("*.so*")}
         # Before 2.34, glibc came in several files.
         allowed = "c|pthread|dl|rt" + ("|asan|ubsan|tsan" if SANITIZER_RUNTIME else "")
         self.assertIn("libibverbs.so.1", names)

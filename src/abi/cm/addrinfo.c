@@ -68,6 +68,8 @@ static int look_up(const char *node, const char *service, struct rdma_addrinfo *
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
                             const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
+    if (cm_call_fails(ON_RDMA_GETADDRINFO, NULL))
+        return -1;
     static const struct rdma_addrinfo no_hints;
     if (!res || (!node && !service && !hints))
         return as_minus_one(-EINVAL);
@@ -109,6 +111,8 @@ EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
                                  const struct rdma_addrinfo *hints)
 {
+    if (cm_call_fails(ON_RDMA_RESOLVE_ADDRINFO, NULL))
+        return -1;
     int flags = hints ? hints->ai_flags : 0;
     if (!is_usable(id) || (!node && !service && !hints))
         return as_minus_one(-EINVAL);
@@ -125,6 +129,8 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const 
 
 EXPORT int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
 {
+    if (cm_call_fails(ON_RDMA_QUERY_ADDRINFO, NULL))
+        return -1;
     if (!id || !info)
         return as_minus_one(-EINVAL);
     struct cm_handle *handle = handle_of(id);

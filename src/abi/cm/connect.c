@@ -45,6 +45,8 @@ static int settle(struct rdma_cm_id *id, const struct rdma_conn_param *given, bo
 
 EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
+    if (cm_call_fails(ON_RDMA_CONNECT, id))
+        return -1;
     struct rdma_conn_param parameters;
     int error = settle(id, conn_param, false, &parameters);
     return error ? as_minus_one(error) : START(connect, id, &parameters);
@@ -63,6 +65,8 @@ EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_para
 
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
+    if (cm_call_fails(ON_RDMA_ACCEPT, id))
+        return -1;
     struct rdma_conn_param parameters;
     int error = settle(id, conn_param, true, &parameters);
     if (error)
@@ -82,27 +86,37 @@ EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param
 
 EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
+    if (cm_call_fails(ON_RDMA_REJECT, id))
+        return -1;
     return ANSWER(reject, id, false, private_data, private_data_len);
 }
 
 EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
                            uint8_t private_data_len)
 {
+    if (cm_call_fails(ON_RDMA_REJECT, id))
+        return -1;
     return ANSWER(reject, id, true, private_data, private_data_len);
 }
 
 EXPORT int rdma_establish(struct rdma_cm_id *id)
 {
+    if (cm_call_fails(ON_RDMA_ESTABLISH, id))
+        return -1;
     return as_minus_one(id && id->qp ? -EINVAL : CM_CALL(establish, id));
 }
 
 EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
+    if (cm_call_fails(ON_RDMA_NOTIFY, id))
+        return -1;
     return as_minus_one(event == IBV_EVENT_COMM_EST ? CM_CALL(notify_established, id) : -EINVAL);
 }
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
+    if (cm_call_fails(ON_RDMA_DISCONNECT, id))
+        return -1;
     int error = is_usable(id) ? fail_qp(id) : -EINVAL;
     if (error)
         return as_minus_one(error);
@@ -117,6 +131,8 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 
 EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
+    if (cm_call_fails(ON_RDMA_SET_LOCAL_ECE, id))
+        return -1;
     if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
         return as_minus_one(-EINVAL);
     handle_of(id)->local_ece = *ece;
@@ -125,5 +141,7 @@ EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 
 EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
+    if (cm_call_fails(ON_RDMA_GET_REMOTE_ECE, id))
+        return -1;
     return as_minus_one(!ece || (id && id->qp) ? -EINVAL : CM_CALL(remote_ece, id, ece));
 }

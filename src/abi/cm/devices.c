@@ -98,7 +98,7 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 {
     if (num_devices)
         *num_devices = 0;
-    if (as_errno(devices_open()))
+    if (cm_call_fails(ON_RDMA_GET_DEVICES, NULL) || as_errno(devices_open()))
         return NULL;
     struct ibv_context **list = calloc((size_t)device_count + 1, sizeof(struct ibv_context *));
     if (!list)

@@ -45,6 +45,8 @@ static int discard(struct rdma_cm_id *id)
 EXPORT int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd *pd,
                           struct ibv_qp_init_attr *qp_init_attr)
 {
+    if (cm_call_fails(ON_RDMA_CREATE_EP, NULL))
+        return -1;
     struct rdma_cm_id *made;
     int error = id && res ? create_id(NULL, res->ai_port_space, res->ai_qp_type, &made) : -EINVAL;
     if (error)
@@ -65,6 +67,8 @@ EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 
 EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 {
+    if (cm_call_fails(ON_RDMA_GET_REQUEST, NULL))
+        return -1;
     if (!is_usable(listen) || !is_synchronous(listen) || !id)
         return as_minus_one(-EINVAL);
     /* Not kept in the listener, on which several threads may wait. */
@@ -72,7 +76,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
     if (rdma_get_cm_event(listen->channel, &event) != 0)
         return -1;
     if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
-        rdma_ack_cm_event(event);
+        acknowledge_event(event);
         return as_minus_one(-EINVAL);
     }
     struct rdma_cm_id *request = event->id;

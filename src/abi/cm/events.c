@@ -3,6 +3,8 @@
 
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
+    if (cm_call_fails(ON_RDMA_CREATE_EVENT_CHANNEL, NULL))
+        return NULL;
     struct rdma_event_channel *channel;
     return AS_POINTER(cm()->create_channel(&channel), channel);
 }
@@ -79,6 +81,8 @@ static int act_on(struct cm_notice *notice)
 
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
+    if (cm_call_fails(ON_RDMA_GET_CM_EVENT, NULL))
+        return -1;
     int result = channel && event ? ALREADY_KNOWN : -EINVAL;
     while (result == ALREADY_KNOWN) {
         struct cm_notice *notice;
@@ -96,15 +100,19 @@ EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *event)
 {
+    if (cm_call_fails(ON_RDMA_ACK_CM_EVENT, NULL))
+        return -1;
     if (!event)
         return as_minus_one(-EINVAL);
-    cm()->acknowledge(CONTAINER_OF(event, struct cm_notice, rdma));
+    acknowledge_event(event);
     return 0;
 }
 
 EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
                                uint64_t arg)
 {
+    if (cm_call_fails(ON_RDMA_WRITE_CM_EVENT, NULL))
+        return -1;
     return as_minus_one((int)event == EVENT_USER ? CM_CALL(raise, id, event, status, arg)
                                                  : -EINVAL);
 }
@@ -112,7 +120,7 @@ EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type ev
 void drop_event(struct rdma_cm_id *id)
 {
     if (id->event)
-        rdma_ack_cm_event(id->event);
+        acknowledge_event(id->event);
     id->event = NULL;
 }
 

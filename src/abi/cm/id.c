@@ -25,6 +25,8 @@ int create_id(struct rdma_event_channel *channel, enum rdma_port_space space, en
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
                           enum rdma_port_space ps)
 {
+    if (cm_call_fails(ON_RDMA_CREATE_ID, NULL))
+        return -1;
     bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
     int error = create_id(channel, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, id);
     if (!error)
@@ -34,6 +36,8 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 
 EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 {
+    if (cm_call_fails(ON_RDMA_DESTROY_ID, id))
+        return -1;
     if (!id)
         return as_minus_one(-EINVAL);
     struct cm_handle *handle = handle_of(id);
@@ -46,6 +50,8 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 
 EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
+    if (cm_call_fails(ON_RDMA_MIGRATE_ID, NULL))
+        return -1;
     if (!is_usable(id) || (!channel && handle_of(id)->synchronous))
         return as_minus_one(-EINVAL);
     struct rdma_event_channel *own = NULL;
@@ -63,6 +69,8 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *cha
 EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
                            size_t optlen)
 {
+    if (cm_call_fails(ON_RDMA_SET_OPTION, NULL))
+        return -1;
     if (level == RDMA_OPTION_IB)
         return START(set_option, id, level, optname, optval, optlen);
     return as_minus_one(CM_CALL(set_option, id, level, optname, optval, optlen));
@@ -70,6 +78,8 @@ EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *
 
 EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+    if (cm_call_fails(ON_RDMA_BIND_ADDR, NULL))
+        return -1;
     int error = CM_CALL(bind, id, addr);
     if (!error)
         adopt_device(id);
@@ -78,6 +88,8 @@ EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 
 EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
+    if (cm_call_fails(ON_RDMA_LISTEN, NULL))
+        return -1;
     return as_minus_one(CM_CALL(listen, id, backlog));
 }
 
@@ -86,11 +98,15 @@ EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
                              struct sockaddr *dst_addr, UNUSED int timeout_ms)
 {
+    if (cm_call_fails(ON_RDMA_RESOLVE_ADDR, NULL))
+        return -1;
     return START(resolve_address, id, src_addr, dst_addr);
 }
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *id, UNUSED int timeout_ms)
 {
+    if (cm_call_fails(ON_RDMA_RESOLVE_ROUTE, id))
+        return -1;
     return START(resolve_route, id);
 }
 

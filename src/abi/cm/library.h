@@ -21,6 +21,12 @@ static inline const struct cm_operations *cm(void)
     return anyverbs_private_entry()->cm;
 }
 
+/* What each call that can fail asks first. If a rule fails it, this sets errno. */
+static inline bool cm_call_fails(enum target call, const struct rdma_cm_id *id)
+{
+    return as_errno(anyverbs_private_entry()->fault_call(call, id));
+}
+
 /* False for what a fork child has inherited, which it may only destroy. */
 static inline bool is_usable(struct rdma_cm_id *id)
 {
@@ -46,6 +52,11 @@ int create_id(struct rdma_event_channel *channel, enum rdma_port_space space, en
               struct rdma_cm_id **id);
 
 /* events.c */
+
+static inline void acknowledge_event(struct rdma_cm_event *event)
+{
+    cm()->acknowledge(CONTAINER_OF(event, struct cm_notice, rdma));
+}
 
 /* Acknowledges the event that a synchronous id keeps. */
 void drop_event(struct rdma_cm_id *id);

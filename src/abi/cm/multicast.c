@@ -3,12 +3,16 @@
 
 EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
 {
+    if (cm_call_fails(ON_RDMA_JOIN_MULTICAST, id))
+        return -1;
     return START(join, id, addr, false, context);
 }
 
 EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
                                   struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
 {
+    if (cm_call_fails(ON_RDMA_JOIN_MULTICAST, id))
+        return -1;
     const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
     if (attr && attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED)
         return as_minus_one(-EOPNOTSUPP);
@@ -22,6 +26,8 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+    if (cm_call_fails(ON_RDMA_LEAVE_MULTICAST, id))
+        return -1;
     struct cm_group group;
     int error = CM_CALL(leave, id, addr, &group);
     /* This fails harmlessly if the event was never taken. */

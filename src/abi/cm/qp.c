@@ -5,6 +5,8 @@
 
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
+    if (cm_call_fails(ON_RDMA_INIT_QP_ATTR, id))
+        return -1;
     return as_minus_one(qp_attr && qp_attr_mask ? CM_CALL(qp_attributes, id, qp_attr, qp_attr_mask)
                                                 : -EINVAL);
 }
@@ -134,6 +136,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
+    if (cm_call_fails(ON_RDMA_CREATE_QP, id))
+        return -1;
     if (!id || id->qp || !qp_init_attr)
         return as_minus_one(-EINVAL);
     struct ibv_cq *send_cq = qp_init_attr->send_cq;
@@ -196,6 +200,8 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
+    if (cm_call_fails(ON_RDMA_CREATE_SRQ, id))
+        return -1;
     if (!id || id->srq || !attr)
         return as_minus_one(-EINVAL);
     struct ibv_cq *cq = attr->cq;

@@ -2,6 +2,7 @@
 #include "core/context.h"
 
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 #include "tools/fault/fault.h"
 #include "tools/tools.h"
@@ -10,6 +11,8 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct device *devices;
     int count = tools_start();
+    if (count == 0)
+        count = fault_call(ON_GET_DEVICE_LIST, NULL, NULL);
     if (count == 0)
         count = device_list(&devices);
     if (num_devices)
@@ -51,7 +54,8 @@ EXPORT int ibv_get_device_index(struct ibv_device *device)
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     struct context *context;
-    if (as_errno(context_open(device_of(device), &context)))
+    if (as_errno(fault_call_on_device(ON_OPEN_DEVICE, device)) ||
+        as_errno(context_open(device_of(device), &context)))
         return NULL;
     struct verbs_context *verbs = &context->verbs;
     verbs->sz = sizeof *verbs;
@@ -70,6 +74,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
+    if (call_fails(ON_CLOSE_DEVICE, context))
+        return -1;
     fault_context_closing(context_of(context));
     return as_minus_one(context_close(context_of(context)));
 }

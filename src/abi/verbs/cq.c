@@ -2,11 +2,14 @@
 #include "core/cq.h"
 
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                                     struct ibv_comp_channel *channel, int comp_vector)
 {
+    if (call_fails(ON_CREATE_CQ, context))
+        return NULL;
     struct ibv_cq_init_attr_ex request = {
         .cqe = cqe, .cq_context = cq_context, .channel = channel, .comp_vector = comp_vector};
     struct cq *cq;
@@ -15,11 +18,15 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
+    if (call_fails(ON_RESIZE_CQ, cq->context))
+        return errno;
     return as_errno(cq_resize(cq_of(cq), cqe));
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
+    if (call_fails(ON_DESTROY_CQ, cq->context))
+        return errno;
     return as_errno(cq_destroy(cq_of(cq)));
 }
 
@@ -36,6 +43,8 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 {
+    if (call_fails(ON_MODIFY_CQ, cq->context))
+        return errno;
     if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
         return as_errno(-EINVAL);
     return as_errno(cq_moderate(cq_of(cq), attr->moderate.cq_count, attr->moderate.cq_period));

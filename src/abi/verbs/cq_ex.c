@@ -1,5 +1,6 @@
 /* Extended completion queues, which are read one entry and one field at a time. */
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 #include "core/cq.h"
 
@@ -10,6 +11,8 @@ static struct cq *cq_of_ex(struct ibv_cq_ex *cq)
 
 static int next_poll(struct ibv_cq_ex *current)
 {
+    if (UNLIKELY(target_is_watched(ON_POLL_CQ)) && call_fails(ON_POLL_CQ, current->context))
+        return errno;
     struct cq *cq = cq_of_ex(current);
     int polled = cq_poll(cq, 1, &cq->batch_entry, &cq->batch_timestamp);
     if (polled <= 0)
@@ -112,6 +115,8 @@ static int check_request(const struct model *model, const struct ibv_cq_init_att
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
                                       struct ibv_cq_init_attr_ex *request)
 {
+    if (call_fails(ON_CREATE_CQ, context))
+        return NULL;
     struct cq *cq;
     int error = check_request(device_of(context->device)->model, request);
     if (!error)

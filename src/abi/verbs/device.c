@@ -1,6 +1,7 @@
 /* Asking about devices and ports. */
 #include "core/device.h"
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 #include "abi/verbs/undeclared.h"
 #include "base/clock.h"
@@ -17,6 +18,8 @@ static void copy_out(void *to, size_t to_size, const void *from, size_t from_siz
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
+    if (call_fails(ON_QUERY_DEVICE, context))
+        return errno;
     struct ibv_device_attr_ex attr;
     device_query(device_of(context->device), &attr);
     *device_attr = attr.orig_attr;
@@ -27,6 +30,8 @@ static int query_device_ex(struct ibv_context *context,
                            const struct ibv_query_device_ex_input *input,
                            struct ibv_device_attr_ex *out, size_t size)
 {
+    if (call_fails(ON_QUERY_DEVICE, context))
+        return errno;
     if ((input && input->comp_mask) || size < sizeof out->orig_attr)
         return as_errno(-EINVAL);
     struct ibv_device_attr_ex attr;
@@ -38,6 +43,8 @@ static int query_device_ex(struct ibv_context *context,
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *out,
                       size_t size)
 {
+    if (call_fails(ON_QUERY_PORT, context))
+        return errno;
     struct ibv_port_attr attr;
     int error = device_query_port(device_of(context->device), port, &attr);
     if (!error)
@@ -55,6 +62,8 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num,
                                 uint64_t *port_speed)
 {
+    if (call_fails(ON_QUERY_PORT, context))
+        return errno;
     struct ibv_port_attr attr;
     int error = device_query_port(device_of(context->device), port_num, &attr);
     if (!error)
@@ -74,6 +83,8 @@ static int query_gid_or_zeroes(struct ibv_context *context, uint8_t port, unsign
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
                          union ibv_gid *gid)
 {
+    if (call_fails(ON_QUERY_GID, context))
+        return -1;
     struct ibv_gid_entry entry;
     int error = query_gid_or_zeroes(context, port_num, index, &entry);
     if (!error)
@@ -84,6 +95,8 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
                               int *is_roce_v2)
 {
+    if (call_fails(ON_QUERY_GID, context))
+        return -1;
     struct ibv_gid_entry entry;
     int error = query_gid_or_zeroes(context, port_num, index, &entry);
     if (!error)
@@ -91,8 +104,8 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
     return as_minus_one(error);
 }
 
-EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
-                             struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+static int query_gid_entry(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+                           struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
     struct ibv_gid_entry found;
     int error = flags || entry_size < sizeof found
@@ -103,15 +116,25 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
     return as_errno(error);
 }
 
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+                             struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+    if (call_fails(ON_QUERY_GID, context))
+        return errno;
+    return query_gid_entry(context, port_num, gid_index, entry, flags, entry_size);
+}
+
 EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
                                     size_t max_entries, uint32_t flags, size_t entry_size)
 {
+    if (call_fails(ON_QUERY_GID_TABLE, context))
+        return -errno;
     unsigned count = device_of(context->device)->port.gid_count;
     if (max_entries < count)
         return -as_errno(-EINVAL);
     for (unsigned index = 0; index < count; index++) {
         void *entry = (char *)entries + index * entry_size;
-        int error = _ibv_query_gid_ex(context, 1, index, entry, flags, entry_size);
+        int error = query_gid_entry(context, 1, index, entry, flags, entry_size);
         if (error)
             return -error;
     }
@@ -120,19 +143,25 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
+    if (call_fails(ON_QUERY_PKEY, context))
+        return -1;
     return as_minus_one(device_query_pkey(device_of(context->device), port_num, index, pkey));
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
+    if (call_fails(ON_GET_PKEY_INDEX, context))
+        return -1;
     __be16 only;
-    if (ibv_query_pkey(context, port_num, 0, &only) != 0)
+    if (as_errno(device_query_pkey(device_of(context->device), port_num, 0, &only)))
         return -1;
     return as_minus_one(pkey == only ? 0 : -ENOENT);
 }
 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
+    if (call_fails(ON_QUERY_RT_VALUES, context))
+        return errno;
     if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
         return as_errno(-EINVAL);
     /* As on real adapters, the whole count is in tv_nsec. */

@@ -1,20 +1,27 @@
 /* Completion channels and asynchronous events. */
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "core/cq.h"
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
+    if (call_fails(ON_CREATE_COMP_CHANNEL, context))
+        return NULL;
     struct channel *channel;
     return AS_POINTER(channel_create(context_of(context), &channel), &channel->ibv);
 }
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
+    if (call_fails(ON_DESTROY_COMP_CHANNEL, channel->context))
+        return errno;
     return as_errno(object_destroy(&channel_of(channel)->object));
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
+    if (call_fails(ON_GET_CQ_EVENT, channel->context))
+        return -1;
     int error = channel_get_event(channel_of(channel), cq);
     if (!error)
         *cq_context = (*cq)->cq_context;
@@ -28,11 +35,16 @@ EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
+    if (call_fails(ON_GET_ASYNC_EVENT, context))
+        return -1;
     struct event taken;
     int error = event_queue_read(&context_of(context)->async_events, &taken);
-    if (!error)
-        *event = (struct ibv_async_event){.element.cq = taken.object, .event_type = taken.type};
-    return as_minus_one(error);
+    if (error)
+        return as_minus_one(error);
+    *event = (struct ibv_async_event){.element.cq = taken.object, .event_type = taken.type};
+    if (taken.type == IBV_EVENT_PORT_ERR || taken.type == IBV_EVENT_PORT_ACTIVE)
+        event->element.port_num = 1;
+    return 0;
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)

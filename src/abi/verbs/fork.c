@@ -1,12 +1,13 @@
 /* Fork protection. No page is pinned for a device, so there is nothing to protect. */
 #include <infiniband/verbs.h>
 
+#include "abi/verbs/faults.h"
 #include "abi/verbs/undeclared.h"
-#include "base/util.h"
+#include "tools/tools.h"
 
 EXPORT int ibv_fork_init(void)
 {
-    return 0;
+    return tools_start() == 0 && call_fails(ON_FORK_INIT, NULL) ? errno : 0;
 }
 
 EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -1,6 +1,7 @@
 /* Protection domains, memory regions and address handles. */
 #include "core/memory.h"
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "core/ah.h"
 
 #undef ibv_reg_mr
@@ -8,18 +9,24 @@
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+    if (call_fails(ON_ALLOC_PD, context))
+        return NULL;
     struct pd *pd;
     return AS_POINTER(pd_create(context_of(context), &pd), &pd->ibv);
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
+    if (call_fails(ON_DEALLOC_PD, pd->context))
+        return errno;
     return as_errno(object_destroy(&pd_of(pd)->object));
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                        unsigned int access)
 {
+    if (call_fails(ON_REG_MR, pd->context))
+        return NULL;
     struct mr *mr;
     return AS_POINTER(mr_create(pd_of(pd), (struct region){addr, length, iova, access}, NULL, &mr),
                       &mr->ibv);
@@ -40,6 +47,8 @@ EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, i
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                         int access)
 {
+    if (call_fails(ON_REREG_MR, mr->context))
+        return IBV_REREG_MR_ERR_INPUT;
     struct region region = {addr, length, (uintptr_t)addr, access};
     int error = mr_change(mr_of(mr), flags, pd ? pd_of(pd) : NULL, region);
     return as_errno(error) ? IBV_REREG_MR_ERR_INPUT : 0;
@@ -47,23 +56,31 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
+    if (call_fails(ON_DEREG_MR, mr->context))
+        return errno;
     return as_errno(mr_destroy(mr_of(mr)));
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+    if (call_fails(ON_CREATE_AH, pd->context))
+        return NULL;
     struct ah *ah;
     return AS_POINTER(ah_create(pd_of(pd), attr, &ah), &ah->handle.ibv);
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
+    if (call_fails(ON_DESTROY_AH, ah->context))
+        return errno;
     return as_errno(object_destroy(&ah_of(ah)->object));
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
                                struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
+    if (call_fails(ON_INIT_AH_FROM_WC, context))
+        return -1;
     return as_minus_one(ah_attr_for_reply(device_of(context->device), port_num, wc, grh, ah_attr));
 }
 

@@ -1,25 +1,33 @@
 /* The less common kinds of memory and domain, which a context has if its model does. */
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 #include "base/dma.h"
 #include "core/device_memory.h"
 #include "core/paging.h"
+#include "core/qp.h"
 #include "core/window.h"
 #include "model/model.h"
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+    if (call_fails(ON_ALLOC_MW, pd->context))
+        return NULL;
     struct window *window;
     return AS_POINTER(window_create(pd_of(pd), type, &window), &window->ibv);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
+    if (call_fails(ON_DEALLOC_MW, mw->context))
+        return errno;
     return as_errno(object_destroy(&window_of(mw)->object));
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *request)
 {
+    if (qp_call_fails(ON_BIND_MW, qp))
+        return errno;
     struct ibv_send_wr *bad;
     struct ibv_send_wr wr = {
         .wr_id = request->wr_id,
@@ -27,7 +35,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *req
         .send_flags = request->send_flags,
         .bind_mw = {mw, ibv_inc_rkey(mw->rkey), request->bind_info},
     };
-    int error = ibv_post_send(qp, &wr, &bad);
+    int error = as_errno(qp_post_send(qp_of(qp), &wr, &bad));
     if (!error)
         mw->rkey = wr.bind_mw.rkey;
     return error;
@@ -35,6 +43,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *req
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
+    if (call_fails(ON_MEMCPY_TO_DM, dm->context))
+        return errno;
     void *bytes;
     int error = device_memory_find(device_memory_of(dm), offset, length, &bytes);
     if (!error)
@@ -44,6 +54,8 @@ static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, si
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
+    if (call_fails(ON_MEMCPY_FROM_DM, dm->context))
+        return errno;
     void *bytes;
     int error = device_memory_find(device_memory_of(dm), offset, length, &bytes);
     if (!error)
@@ -53,6 +65,8 @@ static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t l
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *request)
 {
+    if (call_fails(ON_ALLOC_DM, context))
+        return NULL;
     struct device_memory *memory;
     if (as_errno(device_memory_create(context_of(context), request, &memory)))
         return NULL;
@@ -63,12 +77,16 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
+    if (call_fails(ON_FREE_DM, dm->context))
+        return errno;
     return as_errno(object_destroy(&device_memory_of(dm)->object));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
                                 size_t length, unsigned access)
 {
+    if (call_fails(ON_REG_DM_MR, pd->context))
+        return NULL;
     struct mr *mr;
     return AS_POINTER(
         device_memory_register(device_memory_of(dm), pd_of(pd), offset, length, access, &mr),
@@ -77,6 +95,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
+    if (call_fails(ON_ALLOC_NULL_MR, pd->context))
+        return NULL;
     struct mr *mr;
     return AS_POINTER(mr_create_null(pd_of(pd), &mr), &mr->ibv);
 }
@@ -84,6 +104,8 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
                      struct ibv_sge *sges, uint32_t count)
 {
+    if (call_fails(ON_ADVISE_MR, pd->context))
+        return errno;
     if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
         return as_errno(-EINVAL);
     return as_errno(paging_advise(pd_of(pd), advice, sges, count));
@@ -91,6 +113,8 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *request)
 {
+    if (call_fails(ON_ALLOC_TD, context))
+        return NULL;
     struct thread_domain *domain;
     return AS_POINTER(request->comp_mask ? -EINVAL
                                          : thread_domain_create(context_of(context), &domain),
@@ -99,12 +123,16 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 
 static int dealloc_td(struct ibv_td *td)
 {
+    if (call_fails(ON_DEALLOC_TD, td->context))
+        return errno;
     return as_errno(object_destroy(&thread_domain_of(td)->object));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
                                           struct ibv_parent_domain_init_attr *request)
 {
+    if (call_fails(ON_ALLOC_PARENT_DOMAIN, context))
+        return NULL;
     struct pd *pd;
     return AS_POINTER(parent_domain_create(context_of(context), request, &pd), &pd->ibv);
 }

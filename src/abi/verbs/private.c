@@ -3,6 +3,16 @@
 #include "abi/extension/operations.h"
 #include "abi/view/tree.h"
 #include "cm/operations.h"
+#include "tools/fault/calls.h"
+#include "tools/tools.h"
+
+/* Some of these calls come before any verb. Bad settings are left to those that need a device. */
+static int fault_cm_call(enum target call, const struct rdma_cm_id *id)
+{
+    if (tools_start() != 0 || !target_is_watched(call))
+        return 0;
+    return fault_call(call, id ? id->verbs : NULL, id ? id->qp : NULL);
+}
 
 const struct private_entry *anyverbs_private_entry(void)
 {
@@ -10,6 +20,8 @@ const struct private_entry *anyverbs_private_entry(void)
         .extension = &extension_operations,
         .view_root = view_tree_root,
         .cm = &cm_operations,
+        .view_refresh = view_tree_refresh,
+        .fault_call = fault_cm_call,
     };
     return &entry;
 }

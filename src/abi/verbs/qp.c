@@ -2,6 +2,7 @@
 #include "core/qp.h"
 
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/operations.h"
 #include "abi/verbs/qp_ex.h"
 #include "core/multicast.h"
@@ -9,6 +10,8 @@
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
+    if (call_fails(ON_CREATE_QP, pd->context))
+        return NULL;
     struct ibv_qp_init_attr_ex request = {.pd = pd};
     memcpy(&request, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
     struct qp *qp;
@@ -56,28 +59,38 @@ static int create_extended(struct context *context, struct ibv_qp_init_attr_ex *
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *request)
 {
+    if (call_fails(ON_CREATE_QP, context))
+        return NULL;
     struct qp *qp;
     return AS_POINTER(create_extended(context_of(context), request, &qp), &qp->ibv);
 }
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
+    if (qp_call_fails(ON_ATTACH_MCAST, qp))
+        return errno;
     return as_errno(multicast_attach(qp_of(qp), gid, lid));
 }
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, UNUSED uint16_t lid)
 {
+    if (qp_call_fails(ON_DETACH_MCAST, qp))
+        return errno;
     return as_errno(multicast_detach(qp_of(qp), gid));
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+    if (qp_call_fails(ON_MODIFY_QP, qp))
+        return errno;
     return as_errno(qp_modify(qp_of(qp), attr, attr_mask));
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int attr_mask,
                         struct ibv_qp_init_attr *init_attr)
 {
+    if (qp_call_fails(ON_QUERY_QP, qp))
+        return errno;
     return as_errno(qp_query(qp_of(qp), attr, init_attr));
 }
 
@@ -90,27 +103,37 @@ EXPORT int ibv_query_qp_data_in_order(UNUSED struct ibv_qp *qp, UNUSED enum ibv_
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
+    if (qp_call_fails(ON_DESTROY_QP, qp))
+        return errno;
     return as_errno(qp_destroy(qp_of(qp)));
 }
 
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
+    if (call_fails(ON_CREATE_SRQ, pd->context))
+        return NULL;
     struct srq *srq;
     return AS_POINTER(srq_create(pd_of(pd), srq_init_attr, &srq), &srq->ibv);
 }
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
+    if (call_fails(ON_MODIFY_SRQ, srq->context))
+        return errno;
     return as_errno(srq_modify(srq_of(srq), srq_attr, srq_attr_mask));
 }
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
+    if (call_fails(ON_QUERY_SRQ, srq->context))
+        return errno;
     return as_errno(srq_query(srq_of(srq), srq_attr));
 }
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
+    if (call_fails(ON_DESTROY_SRQ, srq->context))
+        return errno;
     return as_errno(srq_destroy(srq_of(srq)));
 }
 
@@ -131,24 +154,32 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *request)
 {
+    if (call_fails(ON_OPEN_XRCD, context))
+        return NULL;
     struct xrcd *xrcd;
     return AS_POINTER(xrcd_open(context_of(context), request, &xrcd), &xrcd->ibv);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
+    if (call_fails(ON_CLOSE_XRCD, xrcd->context))
+        return errno;
     return as_errno(object_destroy(&xrcd_of(xrcd)->object));
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *request)
 {
+    if (call_fails(ON_OPEN_QP, context))
+        return NULL;
     struct qp *qp;
     return AS_POINTER(xrc_open_qp(context_of(context), request, &qp), &qp->ibv);
 }
 
-static struct ibv_srq *create_srq_ex(UNUSED struct ibv_context *context,
+static struct ibv_srq *create_srq_ex(struct ibv_context *context,
                                      struct ibv_srq_init_attr_ex *request)
 {
+    if (call_fails(ON_CREATE_SRQ, context))
+        return NULL;
     const uint32_t xrc = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
                          IBV_SRQ_INIT_ATTR_CQ;
     struct ibv_srq_init_attr *basic = (struct ibv_srq_init_attr *)request;
@@ -167,6 +198,8 @@ static struct ibv_srq *create_srq_ex(UNUSED struct ibv_context *context,
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
+    if (call_fails(ON_GET_SRQ_NUM, srq->context))
+        return errno;
     const struct qp *sink = srq_of(srq)->sink;
     if (sink)
         *number = sink->ibv.qp_num;

@@ -3,6 +3,7 @@
 #include "abi/verbs/qp_ex.h"
 
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 
 /* A growing array. Requests refer into the others by offset until they are posted. */
 struct pool {
@@ -251,7 +252,9 @@ static struct ibv_send_wr *link_requests(const struct batch *batch)
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-    const struct batch *batch = batch_of(qp);
+    struct batch *batch = batch_of(qp);
+    if (UNLIKELY(target_is_watched(ON_POST_SEND)) && qp_call_fails(ON_POST_SEND, &qp->qp_base))
+        batch->error = -errno;
     int error =
         batch->error ? batch->error : qp_post_whole(qp_of(&qp->qp_base), link_requests(batch));
     wr_abort(qp);

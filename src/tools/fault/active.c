@@ -26,7 +26,8 @@ static size_t rule_count;
 static atomic_bool has_fired;
 
 #define FOR_EACH_RULE(active)                                                                      \
-    for (struct active_rule *active = rules; (active) < rules + rule_count; (active)++) // NOLINT(bugprone-macro-parentheses)
+    for (struct active_rule *active = rules; (active) < rules + rule_count;                        \
+         (active)++) // NOLINT(bugprone-macro-parentheses)
 
 /* The finisher of SplitMix64. */
 static uint64_t scramble(uint64_t value)
@@ -59,7 +60,8 @@ static void tidy(void)
 {
     bool watched[TARGET_COUNT] = {false};
     size_t kept = 0;
-    FOR_EACH_RULE(active) {
+    FOR_EACH_RULE(active)
+    {
         watched[active->rule.target] |= !active->ended;
         if (!active->ended || active->score)
             memmove(&rules[kept++], active, sizeof *active);
@@ -74,10 +76,11 @@ int active_add(const struct rule *rule, struct score *score, uint64_t seed)
     lock_acquire(&lock);
     size_t of_its_kind = 0;
     FOR_EACH_RULE(active)
-        of_its_kind += !active->score == !score;
+    of_its_kind += !active->score == !score;
     if (of_its_kind < MAX_RULES) {
         uint64_t identity = rule->value << 16 | (uint64_t)rule->effect << 8 | rule->target;
-        rules[rule_count] = (struct active_rule){*rule, score, .seed = scramble(seed) ^ scramble(identity)};
+        rules[rule_count] =
+            (struct active_rule){*rule, score, .seed = scramble(seed) ^ scramble(identity)};
         begin(&rules[rule_count++]);
         tidy();
     }
@@ -138,7 +141,8 @@ bool active_consult(struct occasion occasion, struct firing *firing)
         return false;
     const struct active_rule *winner = NULL;
     lock_acquire(&lock);
-    FOR_EACH_RULE(active) {
+    FOR_EACH_RULE(active)
+    {
         if (!matches(active, &occasion))
             continue;
         count_occasion(active);
@@ -166,9 +170,9 @@ bool active_fire_timed(bool (*can_act)(const struct rule *rule), struct rule *fi
     struct active_rule *first = NULL;
     lock_acquire(&lock);
     FOR_EACH_RULE(active)
-        if (awaits_its_time(active) && active->start <= now &&
-            (!first || active->start < first->start) && can_act(&active->rule))
-            first = active;
+    if (awaits_its_time(active) && active->start <= now &&
+        (!first || active->start < first->start) && can_act(&active->rule))
+        first = active;
     if (first) {
         count_occasion(first);
         count_firing(first);
@@ -184,8 +188,8 @@ uint64_t active_next_deadline(uint64_t now)
     uint64_t deadline = NEVER;
     lock_acquire(&lock);
     FOR_EACH_RULE(active)
-        if (awaits_its_time(active) && active->start > now)
-            deadline = min_u64(deadline, active->start);
+    if (awaits_its_time(active) && active->start > now)
+        deadline = min_u64(deadline, active->start);
     lock_release(&lock);
     return deadline;
 }
@@ -199,8 +203,8 @@ void active_report_injected(void)
 {
     lock_acquire(&lock);
     FOR_EACH_RULE(active)
-        if (!active->score)
-            rule_report(&active->rule, active->occasions, active->firings);
+    if (!active->score)
+        rule_report(&active->rule, active->occasions, active->firings);
     lock_release(&lock);
 }
 
@@ -217,7 +221,8 @@ void active_after_fork_in_parent(void)
 void active_after_fork_in_child(void)
 {
     lock = (struct lock){0};
-    FOR_EACH_RULE(active) {
+    FOR_EACH_RULE(active)
+    {
         begin(active);
         active->ended |= !active->score;
     }

@@ -35,8 +35,8 @@ void active_clear(void);
 /* Counts the occasion for each rule that matches it. Returns whether one fires: the first wins. */
 bool active_consult(struct occasion occasion, struct firing *firing);
 
-/* Fires and ends the timed rule that has been due for longest, of those that `can_act` takes. Returns
- * whether there was one. */
+/* Fires and ends the timed rule that has been due for longest, of those that `can_act` takes.
+ * Returns whether there was one. */
 bool active_fire_timed(bool (*can_act)(const struct rule *rule), struct rule *fired);
 
 /* When the next timed rule falls due after `now`, or NEVER. */

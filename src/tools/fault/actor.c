@@ -57,7 +57,8 @@ static void *run_actor(UNUSED void *argument)
 
         uint64_t deadline = active_next_deadline(now);
         struct timespec until = clock_span(deadline);
-        syscall(SYS_futex, &wakings, FUTEX_WAIT_BITSET_PRIVATE, seen, deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+        syscall(SYS_futex, &wakings, FUTEX_WAIT_BITSET_PRIVATE, seen,
+                deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
     }
     return NULL;
 }
@@ -67,7 +68,9 @@ void actor_wake(void)
     pthread_t thread;
     wakings++;
     syscall(SYS_futex, &wakings, FUTEX_WAKE_PRIVATE, 1);
-    int error = atomic_exchange(&running, true) ? 0 : thread_start(&thread, "anyverbs-fault", run_actor, NULL);
+    int error = atomic_exchange(&running, true)
+                    ? 0
+                    : thread_start(&thread, "anyverbs-fault", run_actor, NULL);
     if (error) {
         log_message("cannot start the thread that injects faults: %s", strerror(-error));
         running = false;

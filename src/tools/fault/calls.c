@@ -5,7 +5,9 @@
 static int consult(enum target call, struct ibv_device *device, const struct ibv_qp *qp)
 {
     struct firing firing;
-    struct occasion occasion = {call, ALL_EFFECTS, device ? device_of(device)->port.index : ANY_DEVICE, qp ? qp->qp_num : 0};
+    struct occasion occasion = {call, ALL_EFFECTS,
+                                device ? device_of(device)->port.index : ANY_DEVICE,
+                                qp ? qp->qp_num : 0};
     if (!active_consult(occasion, &firing))
         return 0;
     if (firing.effect == DO_ERRNO)
@@ -85,7 +87,8 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
     if (target_is_watched(target))                                                                 \
     *(__typeof__(&(operation)) volatile *)&context->ops.operation = (operation)
 
-__attribute__((no_sanitize("thread"), noinline)) static void replace_operations(struct ibv_context *context)
+__attribute__((no_sanitize("thread"), noinline)) static void
+replace_operations(struct ibv_context *context)
 {
     REPLACE(ON_POST_SEND, post_send);
     REPLACE(ON_POST_RECV, post_recv);

@@ -17,7 +17,8 @@ static pid_t reporter;
 static void visit(struct adapter *adapter)
 {
     mailbox_join(adapter);
-    bool may_have_deadline = target_is_watched(ON_PORT) || target_is_watched(ON_CQ) || target_is_watched(ON_DEVICE);
+    bool may_have_deadline =
+        target_is_watched(ON_PORT) || target_is_watched(ON_CQ) || target_is_watched(ON_DEVICE);
     if (mailbox_has_letter() || (may_have_deadline && !actor_is_running()))
         actor_wake();
 }
@@ -36,7 +37,8 @@ static void report(void)
     active_report_injected();
     for (size_t i = 0; i < given.count && reporter == getpid(); i++)
         if (!given.rules[i].pid || given.rules[i].pid == (uint32_t)reporter)
-            rule_report(&given.rules[i], own_tally->scores[i].occasions, own_tally->scores[i].firings);
+            rule_report(&given.rules[i], own_tally->scores[i].occasions,
+                        own_tally->scores[i].firings);
 }
 
 static int adopt_given_rules(const struct settings *settings)

@@ -8,7 +8,7 @@
 #include "tools/fault/overrun.h"
 #include "tools/fault/work.h"
 
-enum { PHYSICAL_POLLING = 2, PHYSICAL_DISABLED = 3, ONLY_PORT = 1 };
+enum { PHYSICAL_POLLING = 2, PHYSICAL_DISABLED = 3 };
 
 /* A context that the application has opened. */
 struct opened {
@@ -141,7 +141,8 @@ static bool serves_qp(const struct context *context, const struct cq *cq, uint32
 {
     LIST_FOR_EACH (node, &context->objects) {
         struct object *object = CONTAINER_OF(node, struct object, node);
-        const struct qp *qp = object->kind == OBJECT_QP ? CONTAINER_OF(object, struct qp, object) : NULL;
+        const struct qp *qp =
+            object->kind == OBJECT_QP ? CONTAINER_OF(object, struct qp, object) : NULL;
         if (qp && qp->ibv.qp_num == qpn)
             return qp->ibv.send_cq == &cq->ibv || qp->ibv.recv_cq == &cq->ibv;
     }
@@ -155,7 +156,8 @@ static bool find_cqs(const struct context *context, const struct rule *rule, boo
     LIST_FOR_EACH (node, &context->objects) {
         struct object *object = CONTAINER_OF(node, struct object, node);
         struct cq *cq = object->kind == OBJECT_CQ ? CONTAINER_OF(object, struct cq, object) : NULL;
-        if (!cq || home_is_inherited(&cq->home) || (rule->qpn && !serves_qp(context, cq, rule->qpn)))
+        if (!cq || home_is_inherited(&cq->home) ||
+            (rule->qpn && !serves_qp(context, cq, rule->qpn)))
             continue;
         found = true;
         struct engine *engine = overrun ? engine_lock(&cq->home) : NULL;
@@ -236,7 +238,7 @@ int hardware_add_context(struct context *context)
     if (ports_found_down)
         work_attach();
     opened->context = context;
-    opened->events = (struct event_source){.queue = &context->async_events, .object = address_to_pointer(ONLY_PORT)};
+    opened->events = (struct event_source){.queue = &context->async_events};
     opened->knows_port_is_down = port_is_down(context->device->port.index);
     list_append(&all_opened, &opened->node);
     return 0;

@@ -47,7 +47,8 @@ static void post(struct sender *sender, const struct rule *rule)
 }
 
 /* Gives DELIVERY_NONE if the process has left the fabric. Withdraws a letter that is late. */
-static enum delivery await_answer(const struct sender *sender, const struct addressee *to, uint64_t deadline)
+static enum delivery await_answer(const struct sender *sender, const struct addressee *to,
+                                  uint64_t deadline)
 {
     _Atomic uint64_t *delivery = &sender->mailbox->deliveries[to->member];
     for (;;) {
@@ -60,7 +61,8 @@ static enum delivery await_answer(const struct sender *sender, const struct addr
             return state;
         if (!is_there)
             return DELIVERY_NONE;
-        if (clock_now() > deadline && atomic_compare_exchange_strong(delivery, &seen, DELIVERY_NONE))
+        if (clock_now() > deadline &&
+            atomic_compare_exchange_strong(delivery, &seen, DELIVERY_NONE))
             return state;
         usleep(1000);
     }
@@ -91,7 +93,8 @@ static int deliver(struct sender *sender, const struct rule *rule, const char *f
     uint64_t deadline = clock_now() + PATIENCE_SECONDS * SECOND;
     size_t done = 0;
     size_t failed = 0;
-    for (const struct addressee *to = sender->addressees; to < sender->addressees + sender->count; to++) {
+    for (const struct addressee *to = sender->addressees; to < sender->addressees + sender->count;
+         to++) {
         enum delivery answer = await_answer(sender, to, deadline);
         done += answer == DELIVERY_DONE;
         if (answer != DELIVERY_DONE && answer != DELIVERY_NONE) {
@@ -116,8 +119,10 @@ static int open_sender(struct sender *sender, const char *fabric)
     roster->directory = fabric_directory_open(fabric);
     if (roster->directory < 0)
         return roster->directory;
-    if ((roster->file = openat(roster->directory, "members", O_RDONLY | O_CREAT | O_CLOEXEC, 0600)) >= 0 &&
-        (sender->file = mailbox_open(roster->directory)) >= 0 && flock(sender->file, LOCK_EX) == 0 &&
+    if ((roster->file =
+             openat(roster->directory, "members", O_RDONLY | O_CREAT | O_CLOEXEC, 0600)) >= 0 &&
+        (sender->file = mailbox_open(roster->directory)) >= 0 &&
+        flock(sender->file, LOCK_EX) == 0 &&
         (sender->mailbox = file_map(sender->file, sizeof *sender->mailbox)))
         return 0;
     log_message("cannot open the fabric '%s': %s", fabric, strerror(errno));

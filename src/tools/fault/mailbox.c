@@ -4,7 +4,8 @@
 #include "core/adapter.h"
 #include "tools/mapped_file.h"
 
-_Static_assert((int)MAX_DEVICES <= STAMP_BITS && (int)MEMBER_SLOTS <= STAMP_MASK, "they fit in a stamp");
+_Static_assert((int)MAX_DEVICES <= STAMP_BITS && (int)MEMBER_SLOTS <= STAMP_MASK,
+               "they fit in a stamp");
 
 static _Atomic(struct mailbox *) mailbox;
 static _Atomic uint64_t own_name; /* the stamp() of our member number, or 0 */

@@ -15,13 +15,32 @@ const struct target_row targets[TARGET_COUNT] = {FOR_EACH_TARGET(AS_ROW)};
 
 #define LONGEST_TIME (24 * 3600 * SECOND)
 
-enum key { KEY_ON, KEY_NTH, KEY_EVERY, KEY_PROB, KEY_AFTER, KEY_QP, KEY_PID, KEY_DEVICE, KEY_DO, KEY_COUNT };
+enum key {
+    KEY_ON,
+    KEY_NTH,
+    KEY_EVERY,
+    KEY_PROB,
+    KEY_AFTER,
+    KEY_QP,
+    KEY_PID,
+    KEY_DEVICE,
+    KEY_DO,
+    KEY_COUNT
+};
 
-static const char *const key_names[KEY_COUNT] = {"on", "nth", "every", "prob", "after", "qp", "pid", "device", "do"};
+static const char *const key_names[KEY_COUNT] = {"on", "nth", "every",  "prob", "after",
+                                                 "qp", "pid", "device", "do"};
 
 static const char *const effect_names[EFFECT_COUNT] = {
-    [DO_DELAY] = "delay:TIME", [DO_DROP] = "drop", [DO_DUPLICATE] = "duplicate", [DO_REORDER] = "reorder",
-    [DO_CORRUPT] = "corrupt", [DO_DOWN] = "down", [DO_UP] = "up", [DO_OVERRUN] = "overrun", [DO_FATAL] = "fatal",
+    [DO_DELAY] = "delay:TIME",
+    [DO_DROP] = "drop",
+    [DO_DUPLICATE] = "duplicate",
+    [DO_REORDER] = "reorder",
+    [DO_CORRUPT] = "corrupt",
+    [DO_DOWN] = "down",
+    [DO_UP] = "up",
+    [DO_OVERRUN] = "overrun",
+    [DO_FATAL] = "fatal",
 };
 
 struct word {
@@ -80,7 +99,8 @@ static const char *without_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
 }
 
-__attribute__((format(printf, 2, 3))) static void advise(struct parser *parser, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void advise(struct parser *parser, const char *format,
+                                                         ...)
 {
     char *advice = parser->problem->advice;
     size_t used = strlen(advice);
@@ -91,7 +111,8 @@ __attribute__((format(printf, 2, 3))) static void advise(struct parser *parser, 
 }
 
 /* Returns false. */
-static bool refuse(struct parser *parser, const struct word *word, const char *complaint, const char *advice)
+static bool refuse(struct parser *parser, const struct word *word, const char *complaint,
+                   const char *advice)
 {
     parser->problem->offset = word->offset;
     parser->problem->length = word->length;
@@ -149,7 +170,8 @@ static bool parse_target(struct parser *parser)
     advise(parser, "on= takes:");
     for (enum target target = 0; target < TARGET_COUNT; target++)
         advise(parser, "%s %s", target == FIRST_CALL ? ", or a call:" : "", targets[target].names);
-    return refuse(parser, word, parser->keys[KEY_ON].length ? "unknown value of on=" : "on= is missing", "");
+    return refuse(parser, word,
+                  parser->keys[KEY_ON].length ? "unknown value of on=" : "on= is missing", "");
 }
 
 /* Gives a negative number if `text` starts with none. */
@@ -170,25 +192,30 @@ static bool parse_time(struct parser *parser, const struct word *word, uint64_t 
     static const struct {
         const char *name;
         uint64_t nanoseconds;
-    } units[] = {{"ns", 1}, {"us", MICROSECOND}, {"\xc2\xb5s", MICROSECOND}, {"ms", MILLISECOND}, {"s", SECOND},
-                 {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}};
+    } units[] = {
+        {"ns", 1},     {"us", MICROSECOND}, {"\xc2\xb5s", MICROSECOND}, {"ms", MILLISECOND},
+        {"s", SECOND}, {"m", 60 * SECOND},  {"min", 60 * SECOND},       {"h", 3600 * SECOND}};
     const char *unit = "";
     double number = read_decimal(word->plain, &unit);
     for (size_t i = 0; i < ARRAY_LENGTH(units) && number >= 0; i++) {
         double exact = number * (double)units[i].nanoseconds;
-        if ((is_name(unit, units[i].name) || (number == 0 && !*unit)) && exact <= (double)LONGEST_TIME) {
+        if ((is_name(unit, units[i].name) || (number == 0 && !*unit)) &&
+            exact <= (double)LONGEST_TIME) {
             *nanoseconds = (uint64_t)(exact * 2 + 1) / 2;
             return true;
         }
     }
-    return refuse(parser, word, "expected a time", "A time is a number and a unit, such as 5ms or 0.5s, up to 24h. The units are: ns us ms s min h");
+    return refuse(parser, word, "expected a time",
+                  "A time is a number and a unit, such as 5ms or 0.5s, up to 24h. The units are: "
+                  "ns us ms s min h");
 }
 
 static unsigned effects_on(enum target target)
 {
     switch (target) {
     case ON_PACKET:
-        return EFFECT(DO_DROP) | EFFECT(DO_DUPLICATE) | EFFECT(DO_REORDER) | EFFECT(DO_CORRUPT) | EFFECT(DO_DELAY);
+        return EFFECT(DO_DROP) | EFFECT(DO_DUPLICATE) | EFFECT(DO_REORDER) | EFFECT(DO_CORRUPT) |
+               EFFECT(DO_DELAY);
     case ON_PORT:
         return EFFECT(DO_DOWN) | EFFECT(DO_UP);
     case ON_CQ:
@@ -241,7 +268,8 @@ static bool refuse_effect(struct parser *parser)
         advise(parser, " ENOMEM EINVAL EAGAIN EBUSY EIO EPERM or any other errno, or");
     FOR_EACH_BIT (effect, allowed & ~(EFFECT(DO_ERRNO) | EFFECT(DO_STATUS)))
         advise(parser, " %s", effect_names[effect]);
-    return refuse(parser, &parser->values[KEY_DO], parser->keys[KEY_DO].length ? "wrong value of do=" : "do= is missing", "");
+    return refuse(parser, &parser->values[KEY_DO],
+                  parser->keys[KEY_DO].length ? "wrong value of do=" : "do= is missing", "");
 }
 
 static bool parse_effect(struct parser *parser)
@@ -279,9 +307,11 @@ static bool read_number(const char *text, uint64_t most, uint64_t *number)
 static bool parse_number(struct parser *parser, enum key key, uint64_t most, uint64_t *number)
 {
     *number = 0;
-    if (!parser->keys[key].length || (read_number(parser->values[key].plain, most, number) && *number > 0))
+    if (!parser->keys[key].length ||
+        (read_number(parser->values[key].plain, most, number) && *number > 0))
         return true;
-    advise(parser, "%s= takes a whole number from 1 to %llu.", key_names[key], (unsigned long long)most);
+    advise(parser, "%s= takes a whole number from 1 to %llu.", key_names[key],
+           (unsigned long long)most);
     return refuse(parser, &parser->values[key], "expected a number", "");
 }
 
@@ -296,7 +326,8 @@ static bool parse_probability(struct parser *parser)
     bool is_percent = is_name(rest, "%");
     rule->probability /= is_percent ? 100 : 1;
     return ((is_percent || !*rest) && rule->probability >= 0 && rule->probability <= 1) ||
-           refuse(parser, &parser->values[KEY_PROB], "expected a probability", "prob= takes a number from 0 to 1, such as 0.05, or a percentage, such as 5%.");
+           refuse(parser, &parser->values[KEY_PROB], "expected a probability",
+                  "prob= takes a number from 0 to 1, such as 0.05, or a percentage, such as 5%.");
 }
 
 static bool may_narrow(struct parser *parser, enum key key, enum target_trait needed)
@@ -315,7 +346,8 @@ static bool parse_narrowing(struct parser *parser)
     uint64_t pid;
     uint64_t device;
     if (!may_narrow(parser, KEY_QP, HAS_QP) || !may_narrow(parser, KEY_DEVICE, HAS_DEVICE) ||
-        !parse_number(parser, KEY_QP, QPN_MASK, &qpn) || !parse_number(parser, KEY_PID, INT32_MAX, &pid))
+        !parse_number(parser, KEY_QP, QPN_MASK, &qpn) ||
+        !parse_number(parser, KEY_PID, INT32_MAX, &pid))
         return false;
     parser->rule->qpn = (uint32_t)qpn;
     parser->rule->pid = (uint32_t)pid;
@@ -323,7 +355,8 @@ static bool parse_narrowing(struct parser *parser)
         return true;
     const struct word *word = &parser->values[KEY_DEVICE];
     if (!read_number(without_prefix(word->plain, "anyverbs"), MAX_DEVICES - 1, &device))
-        return refuse(parser, word, "expected a device", "device= takes a name such as anyverbs0, or its number.");
+        return refuse(parser, word, "expected a device",
+                      "device= takes a name such as anyverbs0, or its number.");
     parser->rule->device = (int)device;
     return true;
 }
@@ -335,7 +368,8 @@ bool rule_parse(const char *text, size_t length, struct rule *rule, struct rule_
     problem->advice[0] = '\0';
     _Static_assert(MAX_RULE_LENGTH == 255, "the message states the limit");
     if (length > MAX_RULE_LENGTH)
-        return refuse(&parser, &(struct word){.offset = MAX_RULE_LENGTH, .length = 1}, "too long", "A rule has at most 255 characters.");
+        return refuse(&parser, &(struct word){.offset = MAX_RULE_LENGTH, .length = 1}, "too long",
+                      "A rule has at most 255 characters.");
 
     for (enum key key = 0; key < KEY_COUNT; key++)
         parser.values[key].offset = length;
@@ -351,7 +385,9 @@ bool rule_parse(const char *text, size_t length, struct rule *rule, struct rule_
         start = at + 1;
     }
     return parse_target(&parser) && parse_number(&parser, KEY_NTH, INT64_MAX, &rule->nth) &&
-           parse_number(&parser, KEY_EVERY, INT64_MAX, &rule->every) && parse_probability(&parser) &&
-           (!parser.keys[KEY_AFTER].length || parse_time(&parser, &parser.values[KEY_AFTER], &rule->after)) &&
+           parse_number(&parser, KEY_EVERY, INT64_MAX, &rule->every) &&
+           parse_probability(&parser) &&
+           (!parser.keys[KEY_AFTER].length ||
+            parse_time(&parser, &parser.values[KEY_AFTER], &rule->after)) &&
            parse_narrowing(&parser) && parse_effect(&parser);
 }

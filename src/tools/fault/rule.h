@@ -37,7 +37,7 @@ struct rule {
     uint64_t after;
     uint32_t qpn, pid;
     int device;
-    bool covers_fabric; /* injected into every process */
+    bool covers_fabric;             /* injected into every process */
     char text[MAX_RULE_LENGTH + 1]; /* as typed, without blanks */
 };
 

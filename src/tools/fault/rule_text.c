@@ -80,7 +80,8 @@ uint64_t rule_list_seed(const struct rule_list *list, const struct settings *set
     if (settings->has_seed || !rule_list_is_random(list))
         return settings->seed;
     uint64_t seed = clock_read(CLOCK_REALTIME) % SECOND;
-    log_message("faults use seed %" PRIu64 "; --seed %" PRIu64 " repeats their choices", seed, seed);
+    log_message("faults use seed %" PRIu64 "; --seed %" PRIu64 " repeats their choices", seed,
+                seed);
     return seed;
 }
 

@@ -83,7 +83,7 @@ struct tally *tally_find(const struct settings *settings)
 
 struct tally *tally_create_own(void)
 {
-    void *tally = mmap(NULL, sizeof(struct tally), PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void *tally =
+        mmap(NULL, sizeof(struct tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     return tally == MAP_FAILED ? NULL : tally;
 }

@@ -1,5 +1,6 @@
 /* How often the rules of --fault have fired. The processes of a run add to one tally, a file of the
- * fabric, and `anyverbs run` reports it. A process with no such parent keeps and reports its own. */
+ * fabric, and `anyverbs run` reports it. A process with no such parent keeps and reports its own.
+ */
 #pragma once
 
 #include <stdatomic.h>

@@ -18,7 +18,7 @@ static struct qp_faults {
     struct hold send, receive;
     bool peer_must_fail;
     uint32_t failed_position;
-} *qp_faults[QPS_PER_MEMBER];
+} * qp_faults[QPS_PER_MEMBER];
 
 static void resume_sending(struct timer *timer)
 {
@@ -61,9 +61,11 @@ static void forget_qp(struct qp *qp, UNUSED bool destroying)
     qp_faults[qpn_local(qp->driver.qpn)] = NULL;
 }
 
-static bool consult(const struct qp *qp, enum target target, unsigned effects, struct firing *firing)
+static bool consult(const struct qp *qp, enum target target, unsigned effects,
+                    struct firing *firing)
 {
-    return active_consult((struct occasion){target, effects, qp->port->index, qp->driver.qpn}, firing);
+    return active_consult((struct occasion){target, effects, qp->port->index, qp->driver.qpn},
+                          firing);
 }
 
 /* The adapter comes back to the same request or message, which must count only once. */
@@ -109,7 +111,8 @@ static bool holds_send(struct qp *qp, struct send_wqe *wqe, uint32_t position)
 
 static bool is_peers_refusal(unsigned status)
 {
-    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
+    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+           status == IBV_WC_REM_OP_ERR;
 }
 
 static void send_starting(struct qp *qp, struct send_wqe *wqe, uint32_t position)
@@ -121,10 +124,12 @@ static void send_starting(struct qp *qp, struct send_wqe *wqe, uint32_t position
         hardware_strike(firing.effect, qp->port->index);
 
     enum target target = target_of(wqe);
-    if (target == TARGET_COUNT || wqe->status != IBV_WC_SUCCESS || !consult(qp, target, EFFECT(DO_STATUS), &firing))
+    if (target == TARGET_COUNT || wqe->status != IBV_WC_SUCCESS ||
+        !consult(qp, target, EFFECT(DO_STATUS), &firing))
         return;
     wqe->status = (uint8_t)firing.value;
-    struct qp_faults *faults = qp_is_reliable(qp) && is_peers_refusal(wqe->status) ? faults_of(qp) : NULL;
+    struct qp_faults *faults =
+        qp_is_reliable(qp) && is_peers_refusal(wqe->status) ? faults_of(qp) : NULL;
     if (faults) {
         faults->peer_must_fail = true;
         faults->failed_position = position;
@@ -136,7 +141,8 @@ static void send_starting(struct qp *qp, struct send_wqe *wqe, uint32_t position
 static void fail_peer(struct qp *qp, const struct send_wqe *wqe, uint32_t position)
 {
     const struct requester *requester = &qp->requester;
-    struct packet packet = qp_packet(qp, PACKET_WRITE, requester->skipping ? requester->skipped_from : wqe->first_psn);
+    struct packet packet =
+        qp_packet(qp, PACKET_WRITE, requester->skipping ? requester->skipped_from : wqe->first_psn);
     uint32_t payload = 0;
     packet.flags = PACKET_LAST;
     packet.flags |= wqe->status == IBV_WC_REM_ACCESS_ERR ? PACKET_FIRST : 0;
@@ -164,15 +170,18 @@ static bool bars_short_cut(struct qp *qp, UNUSED struct send_wqe *wqe)
  * without them. */
 static bool loses_packet(struct qp *qp, const struct packet *packet)
 {
-    return port_is_cut(qp->port->index) && (packet->opcode < PACKET_SKIP || packet->opcode == PACKET_MULTICAST);
+    return port_is_cut(qp->port->index) &&
+           (packet->opcode < PACKET_SKIP || packet->opcode == PACKET_MULTICAST);
 }
 
 static bool takes_receive(const struct qp *qp, const struct packet *packet)
 {
-    if (qp_is_reliable(qp) && qp->responder.psn_is_agreed && packet->psn != qp->published->expected_psn)
+    if (qp_is_reliable(qp) && qp->responder.psn_is_agreed &&
+        packet->psn != qp->published->expected_psn)
         return false;
-    return packet->opcode == PACKET_SEND ? packet->flags & PACKET_FIRST
-                                         : packet->opcode == PACKET_WRITE && (packet->flags & PACKET_IMMEDIATE);
+    return packet->opcode == PACKET_SEND
+               ? packet->flags & PACKET_FIRST
+               : packet->opcode == PACKET_WRITE && (packet->flags & PACKET_IMMEDIATE);
 }
 
 static bool intercepts(struct qp *qp, const struct packet *packet, struct answer *answer)
@@ -190,7 +199,8 @@ static bool intercepts(struct qp *qp, const struct packet *packet, struct answer
     return true;
 }
 
-static void receive_starting(struct qp *qp, UNUSED const struct packet *packet, enum ibv_wc_status *status)
+static void receive_starting(struct qp *qp, UNUSED const struct packet *packet,
+                             enum ibv_wc_status *status)
 {
     /* The datagrams of different senders may have the same PSN. */
     if (existing_faults(qp))
@@ -203,7 +213,7 @@ static void receive_starting(struct qp *qp, UNUSED const struct packet *packet, 
 static void packet_leaving(uint32_t qpn, struct packet_fate *fate)
 {
     static const uint8_t kinds[EFFECT_COUNT] = {
-        [DO_DELAY] = FATE_DELAY, [DO_DROP] = FATE_DROP, [DO_DUPLICATE] = FATE_DUPLICATE,
+        [DO_DELAY] = FATE_DELAY,     [DO_DROP] = FATE_DROP,       [DO_DUPLICATE] = FATE_DUPLICATE,
         [DO_REORDER] = FATE_REORDER, [DO_CORRUPT] = FATE_CORRUPT,
     };
     struct firing firing;
@@ -218,8 +228,9 @@ static void completing(struct cq *cq, const struct completion *completion)
         cq_force_overrun(cq);
 }
 
-static void qp_modified(struct qp *qp, UNUSED enum ibv_qp_state from, UNUSED const struct ibv_qp_attr *attr,
-                        UNUSED unsigned mask, UNUSED int error)
+static void qp_modified(struct qp *qp, UNUSED enum ibv_qp_state from,
+                        UNUSED const struct ibv_qp_attr *attr, UNUSED unsigned mask,
+                        UNUSED int error)
 {
     if (port_is_cut(qp->port->index))
         qp_close_to_short_cuts(qp);
