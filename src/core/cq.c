@@ -114,8 +114,11 @@ static void on_timer(struct timer *timer)
 static void publish_ring(struct cq *cq)
 {
     const struct block *ring = &cq->driver.ring;
-    home_adapter(&cq->home)->member.published->cqs[cq->driver.number] =
-        (struct published_cq){ring->offset, ring->bytes};
+    struct published_cq *published = cq->driver.published;
+    published->entries = cq->driver.entries;
+    published->slots = ring->memory ? cq->model->cq_view(&cq->driver).slots : 0;
+    published->ring_bytes = ring->bytes;
+    published->ring = ring->offset;
     cq->ibv.cqe = (int)cq->driver.entries;
 }
 
@@ -158,6 +161,8 @@ static int cq_add(struct context *context, struct cq *cq, uint32_t entries)
         return cq->model->profile.too_many_cqs ? -cq->model->profile.too_many_cqs : number;
     cq->ibv.handle = cq->driver.number = (uint32_t)number;
     cq->driver.qps = adapter->qps;
+    cq->driver.published = &adapter->member.published->cqs[number];
+    *cq->driver.published = (struct published_cq){0};
     home_init(&cq->home, adapter);
     error = cq->model->cq_create(&cq->driver, entries);
     if (error) {

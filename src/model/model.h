@@ -49,6 +49,7 @@ struct model_cq {
     /* The model sets these. Core reports `entries` as the CQ's size and publishes the ring. */
     uint32_t entries;
     struct block ring;
+    struct published_cq *published; /* for those who look inside */
 };
 
 /* A model's own QP structure starts with this. Only core writes it. */

@@ -37,7 +37,9 @@ static void start_at(uint32_t counter)
 {
     static const struct model_host host = {
         .allocate = allocate, .free = release, .cq_error = on_overrun};
-    cq.base = (struct model_cq){.host = &host, .qps = qp_table, .shards = 1};
+    static struct published_cq published;
+    cq.base =
+        (struct model_cq){.host = &host, .qps = qp_table, .shards = 1, .published = &published};
     OK(mlx4_model.cq_create(&cq.base, ENTRIES));
     cq.driver.consumer = cq.device.producer = counter;
     mlx4_command_use_ring(&cq, cq.driver.ring);

@@ -29,6 +29,7 @@ static int cxgb4_cq_create(struct model_cq *base, uint32_t entries)
         error = base->host->allocate(base, bytes, &cq->driver.software_block);
     if (error)
         cxgb4_cq_destroy(base);
+    base->published->side_block = cq->driver.software_block.offset;
     return error;
 }
 

@@ -33,6 +33,7 @@ static bool take_from_ring(struct cxgb4_cq *cq, struct cxgb4_entry *entry)
     *entry = *next;
     cq->driver.last_final = entry->final;
     cxgb4_advance(&cq->driver.consumer, cq->slots);
+    cq->base.published->consumer = cq->driver.consumer.slot;
     if (++cq->driver.credits >= min_u32(cq->slots / 16, CXGB4_MAX_CREDITS))
         cxgb4_return_credits(cq, CXGB4_MODE_CREDITS);
     return true;
@@ -53,6 +54,7 @@ static void queue_in_software(struct cxgb4_cq *cq, struct cxgb4_entry entry)
         cq->driver.dead = true;
     else
         *software_entry(cq, cq->driver.software_count++) = entry;
+    cq->base.published->side_count = cq->driver.software_count;
 }
 
 static bool take_from_software(struct cxgb4_cq *cq, struct cxgb4_entry *entry)
@@ -62,6 +64,8 @@ static bool take_from_software(struct cxgb4_cq *cq, struct cxgb4_entry *entry)
     *entry = *software_entry(cq, 0);
     cq->driver.software_first = (cq->driver.software_first + 1) % cq->slots;
     cq->driver.software_count--;
+    cq->base.published->side_first = cq->driver.software_first;
+    cq->base.published->side_count = cq->driver.software_count;
     return true;
 }
 

@@ -238,6 +238,7 @@ static int poll_ring(struct model_cq *base, struct ibv_wc *wc)
         return POLLED_NOTHING;
     ehca_advance(&cq->driver.consumer, cq->slots);
     cq->driver.taken++;
+    base->published->consumer = cq->driver.consumer.slot;
 
     struct ehca_qp *qp = find_qp(cq, entry);
     uint32_t status = be32toh(entry->status);

@@ -31,6 +31,7 @@ static int mlx4_cq_create(struct model_cq *base, uint32_t entries)
     }
     base->entries = entries;
     cq->record = cq->record_block.memory;
+    base->published->side_block = cq->record_block.offset;
     mlx4_command_use_ring(cq, cq->driver.ring);
     return 0;
 }

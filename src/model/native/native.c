@@ -1,4 +1,6 @@
 /* The native model: it runs whatever runs on a current adapter, and hides no bug that one shows. */
+#include "model/native/native.h"
+
 #include "base/clock.h"
 #include "model/driver.h"
 #include "model/models.h"
@@ -6,19 +8,9 @@
 
 enum { MAX_CQE = (1 << 22) - 1, MAX_WR = 1 << 15, MAX_SGE = 32, MAX_INLINE = 1024 };
 
-struct native_cqe {
-    alignas(CACHE_LINE) struct ibv_wc wc;
-    uint32_t index; /* of the WQE */
-    uint16_t owner; /* qpn_local() of the QP whose queue that is */
-    bool is_send;
-    uint64_t timestamp;
-};
-
-_Static_assert(sizeof(struct native_cqe) == CACHE_LINE, "an entry is one cache line");
-
+/* Its two indices are in its published record. */
 struct native_cq {
     struct model_cq base;
-    uint32_t produced, consumed;
     bool overrun;
     struct notifier notifier;
 };
@@ -48,7 +40,7 @@ static void retire(const struct model_cq *cq, const struct native_cqe *entry)
 static COLD bool handle_overrun(struct native_cq *cq, const struct completion *completion)
 {
     if (cq->base.ignore_overrun) {
-        retire(&cq->base, entry_at(&cq->base, cq->consumed++));
+        retire(&cq->base, entry_at(&cq->base, cq->base.published->consumer++));
         return true;
     }
     free_slot_of_lost_entry(completion);
@@ -59,10 +51,11 @@ static COLD bool handle_overrun(struct native_cq *cq, const struct completion *c
 static void native_complete(struct model_cq *base, const struct completion *completion)
 {
     struct native_cq *cq = native_cq_of(base);
-    if (UNLIKELY(cq->overrun || cq->produced - cq->consumed == base->entries) &&
+    struct published_cq *ends = base->published;
+    if (UNLIKELY(cq->overrun || ends->producer - ends->consumer == base->entries) &&
         !handle_overrun(cq, completion))
         return;
-    struct native_cqe *entry = entry_at(base, cq->produced++);
+    struct native_cqe *entry = entry_at(base, ends->producer++);
     completion_to_wc(completion, &entry->wc);
     entry->index = completion->index;
     entry->owner = (uint16_t)qpn_local(completion->qp->qpn);
@@ -87,15 +80,15 @@ static int native_cq_create(struct model_cq *cq, uint32_t entries)
 
 static int native_cq_resize(struct model_cq *base, int entries)
 {
-    struct native_cq *cq = native_cq_of(base);
+    struct published_cq *ends = base->published;
     if (!cq_size_is_valid(&native_model, entries) ||
-        (uint32_t)entries < cq->produced - cq->consumed)
+        (uint32_t)entries < ends->producer - ends->consumer)
         return -EINVAL;
     struct model_cq old = *base;
     int error = native_cq_create(base, one_less_than_pow2((uint32_t)entries));
     if (error)
         return error;
-    for (uint32_t at = cq->consumed; at != cq->produced; at++)
+    for (uint32_t at = ends->consumer; at != ends->producer; at++)
         *entry_at(base, at) = *entry_at(&old, at);
     base->host->free(base, &old.ring);
     return 0;
@@ -110,9 +103,10 @@ static int native_cq_moderate(struct model_cq *cq, uint16_t count, uint16_t peri
 static int native_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
 {
     struct native_cq *cq = native_cq_of(base);
+    struct published_cq *ends = base->published;
     int polled = 0;
-    for (; polled < count && cq->consumed != cq->produced; polled++) {
-        const struct native_cqe *entry = entry_at(base, cq->consumed++);
+    for (; polled < count && ends->consumer != ends->producer; polled++) {
+        const struct native_cqe *entry = entry_at(base, ends->consumer++);
         retire(base, entry);
         base->polled_timestamp = entry->timestamp;
         if (LIKELY(entry->wc.status == IBV_WC_SUCCESS)) {
@@ -131,8 +125,9 @@ static int native_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
 static int native_cq_arm(struct model_cq *base, bool solicited_only)
 {
     struct native_cq *cq = native_cq_of(base);
+    struct published_cq *ends = base->published;
     notifier_arm(&cq->notifier, solicited_only);
-    return cq->produced != cq->consumed;
+    return ends->producer != ends->consumer;
 }
 
 static struct ring_view native_cq_view(struct model_cq *cq)
@@ -141,23 +136,23 @@ static struct ring_view native_cq_view(struct model_cq *cq)
         .entries = cq->ring.memory,
         .entry_bytes = sizeof(struct native_cqe),
         .slots = cq->entries + 1,
-        .producer = native_cq_of(cq)->produced,
-        .consumer = native_cq_of(cq)->consumed,
+        .producer = cq->published->producer,
+        .consumer = cq->published->consumer,
     };
 }
 
 static void remove_entries_of(struct model_cq *base, uint32_t qpn)
 {
-    struct native_cq *cq = native_cq_of(base);
-    uint32_t kept = cq->consumed;
-    for (uint32_t at = cq->consumed; at != cq->produced; at++) {
+    struct published_cq *ends = base->published;
+    uint32_t kept = ends->consumer;
+    for (uint32_t at = ends->consumer; at != ends->producer; at++) {
         const struct native_cqe *entry = entry_at(base, at);
         if (entry->owner == qpn_local(qpn))
             retire(base, entry);
         else
             *entry_at(base, kept++) = *entry;
     }
-    cq->produced = kept;
+    ends->producer = kept;
 }
 
 static void native_qp_clean(struct model_qp *qp, UNUSED bool destroying)
