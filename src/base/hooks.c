@@ -1,6 +1,7 @@
 #include "base/hooks.h"
 
 _Atomic(const struct tool *) attached_tools[MAX_TOOLS + 1];
+struct memory_rules memory_rules;
 
 void hooks_attach(const struct tool *tool)
 {

@@ -4,13 +4,19 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 
+struct acknowledgements;
 struct adapter;
 struct answer;
+struct channel;
 struct completion;
+struct context;
 struct cq;
 struct device;
+struct model_cq;
+struct object;
 struct packet;
 struct qp;
 struct send_wqe;
@@ -51,14 +57,29 @@ struct tool {
     bool (*intercepts)(struct qp *qp, const struct packet *packet, struct answer *answer);
     void (*request_answered)(struct qp *qp, const struct packet *packet,
                              const struct answer *answer);
-    /* A message's first bytes are about to go into a receive. Setting `status` fails it. */
+    /* The responder is about to fail a request, or the READ that `packet` is a response to. */
+    void (*refusing)(struct qp *qp, const struct packet *packet, unsigned answer_kind);
+    /* The requester has not acted on it yet, and it may name no outstanding request. */
+    void (*refusal_heard)(struct qp *qp, const struct answer *answer);
+    /* A SEND's first bytes, or the last of a WRITE with immediate, are about to use a receive.
+     * Setting `status` fails it. */
     void (*receive_starting)(struct qp *qp, const struct packet *packet,
                              enum ibv_wc_status *status);
 
     /* The model is about to write an entry. Models make most flush entries by themselves. */
     void (*completing)(struct cq *cq, const struct completion *completion);
+    /* An entry has found no room. */
+    void (*overran)(struct model_cq *cq);
+    /* A poll begins, before the adapter has worked for it. */
+    void (*polling)(struct cq *cq);
+    /* The model is about to be polled. Lowering `count` leaves entries for a later poll. */
+    void (*limits_poll)(struct cq *cq, int *count);
     /* `count` may be 0 or -errno. */
     void (*polled)(struct cq *cq, struct ibv_wc *wc, int count);
+
+    void (*armed)(struct cq *cq, bool solicited_only);
+    /* The CQ is no longer armed, and its event is on its way. */
+    void (*notifying)(struct cq *cq);
 
     /* After ibv_modify_qp, whether or not it was refused; also under the control lock. */
     void (*qp_modified)(struct qp *qp, enum ibv_qp_state from, const struct ibv_qp_attr *attr,
@@ -66,11 +87,40 @@ struct tool {
     /* Its work is about to be dropped; also under the control lock. */
     void (*qp_resetting)(struct qp *qp, bool destroying);
 
+    /* True keeps management and multicast datagrams from passing the port of this device. */
+    bool (*port_is_cut)(uint8_t device);
+
+    /* Under the control lock alone. */
+    void (*object_added)(struct object *object);
+    void (*object_releasing)(struct object *object);
+    void (*closing)(struct context *context);
+
+    /* Under the mutex of the object's acknowledgements alone. */
+    void (*acknowledging)(const struct acknowledgements *acknowledgements, unsigned count);
+    /* A call that destroys the object has waited for them for HANG_PATIENCE. */
+    void (*acknowledgements_overdue)(const struct acknowledgements *acknowledgements,
+                                     unsigned missing);
+
     /* Under no lock. */
+    void (*arming)(struct cq *cq);
+    /* ibv_get_cq_event has found no event, and will wait for one. */
+    void (*blocking)(struct channel *channel);
     void (*port_queried)(const struct device *device, struct ibv_port_attr *attr);
 };
 
 enum { MAX_TOOLS = 4 };
+
+/* A wait that lasts this long is taken for a hang. */
+#define HANG_PATIENCE SECOND
+
+/* Which of an object's notes is whose. */
+enum { NOTES_OF_CHECK, NOTES_OF_CHAOS, NOTES_COUNT };
+
+/* Zero unless a tool sets them, before any device is opened. */
+extern struct memory_rules {
+    uint32_t lkey_difference; /* the bits in which a region's lkey differs from its published key */
+    uint32_t added_access;    /* IBV_ACCESS_ON_DEMAND has the kernel make every copy */
+} memory_rules;
 
 extern _Atomic(const struct tool *) attached_tools[MAX_TOOLS + 1]; /* ends with NULL */
 

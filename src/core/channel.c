@@ -33,7 +33,7 @@ static int channel_add(struct context *context, struct channel *channel)
     channel->ibv.context = &context->verbs.context;
     channel->ibv.fd = channel->events.fd;
     channel->wake_bit = 1U << (SHARD_COUNT + created++ % (32 - SHARD_COUNT));
-    object_add(context, &channel->object, OBJECT_OTHER, channel_release);
+    object_add(context, &channel->object, OBJECT_CHANNEL, channel_release);
     return 0;
 }
 
@@ -177,6 +177,7 @@ static int block(struct channel *channel, struct event *event)
     int error = find_adapter(channel, &wait.adapter);
     if (error)
         return error;
+    HOOK(blocking, channel);
     do
         error = wait_for_event(&wait, event);
     while (error == -EAGAIN);

@@ -81,7 +81,11 @@ void object_release(struct object *object)
 {
     list_remove(&object->node);
     object_counts[object->kind]--;
+    HOOK(object_releasing, object);
+    struct object was = *object;
     object->release(object);
+    for (size_t i = 0; i < NOTES_COUNT; i++)
+        free(was.notes[i]);
 }
 
 int context_close(struct context *context)
@@ -90,6 +94,7 @@ int context_close(struct context *context)
         return -EDEADLK;
     worker_close(&context->worker);
     control_lock();
+    HOOK(closing, context);
     while (!list_is_empty(&context->objects))
         object_release(CONTAINER_OF(context->objects.previous, struct object, node));
     event_queue_destroy(&context->async_events);
@@ -110,6 +115,7 @@ bool object_fits(const struct context *context, enum object_kind kind)
         [OBJECT_AH] = device->max_ah,     [OBJECT_OTHER] = INT_MAX,
         [OBJECT_WINDOW] = device->max_mw, [OBJECT_CQ] = device->max_cq,
         [OBJECT_SRQ] = device->max_srq,   [OBJECT_QP] = device->max_qp,
+[OBJECT_CHANNEL] = INT_MAX,
     };
     return object_counts[kind] < limits[kind];
 }
@@ -120,6 +126,7 @@ void object_add(struct context *context, struct object *object, enum object_kind
     *object = (struct object){.kind = kind, .release = release};
     list_append(&context->objects, &object->node);
     object_counts[kind]++;
+    HOOK(object_added, object);
 }
 
 bool object_is_busy(const struct object *object)

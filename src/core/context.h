@@ -34,7 +34,8 @@ enum object_kind {
     OBJECT_SRQ,
     OBJECT_QP,
     OBJECT_WINDOW,
-    OBJECT_OTHER, /* the kinds that have no limit */
+    OBJECT_CHANNEL, /* from here on they have no limit */
+    OBJECT_OTHER,
     OBJECT_KIND_COUNT,
 };
 
@@ -44,6 +45,7 @@ struct object {
     enum object_kind kind;
     unsigned users;
     void (*release)(struct object *object); /* undoes the creation and frees the object */
+    void *notes[NOTES_COUNT]; /* a tool may allocate its own, which is freed after the object */
 };
 
 /* Needs the control lock. Whether the device's limit allows one more. */

@@ -33,6 +33,7 @@ static struct worker *worker_of(const struct cq *cq)
 static void host_cq_event(struct model_cq *driver)
 {
     struct cq *cq = cq_of_driver(driver);
+    HOOK(notifying, cq);
     if (cq->callback || (cq->ibv.channel && cq->model->profile.events_by_worker))
         job_trigger(worker_of(cq), &cq->job);
     else if (cq->ibv.channel)
@@ -294,21 +295,26 @@ int cq_view(struct cq *cq, struct ring_view *view)
 
 int cq_arm(struct cq *cq, bool solicited_only, int *missed)
 {
+    HOOK(arming, cq);
     struct engine *engine = engine_enter(&cq->home);
     if (!engine)
         return -EIO;
     *missed = cq->model->cq_arm(&cq->driver, solicited_only);
+    HOOK(armed, cq, solicited_only);
     engine_expect_sleep(engine);
     engine_unlock(engine);
     return 0;
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+static ALWAYS_INLINE int poll_inline(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp,
+ bool hooked)
 {
     struct engine *engine = engine_enter(&cq->home);
     if (UNLIKELY(!engine))
         return -EIO;
 
+    if (hooked)
+        HOOK(polling, cq);
     /* Work stops at what the caller asked for, or it would use up receives ahead of the caller. */
     struct poll_request request = {.count = &cq->backlog, .goal = (uint32_t)count};
     if (engine_count_poll(engine) % POLLS_PER_FORCED_WORK == 0)
@@ -316,7 +322,10 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
     cq->polled_empty = cq->backlog == 0;
     bool worked = cq->backlog < request.goal && engine_work(engine, &request);
 
+    if (hooked)
+        HOOK(limits_poll, cq, &count);
     int polled = cq->model->cq_poll(&cq->driver, count, wc);
+    if (hooked)
     HOOK(polled, cq, wc, polled);
     if (last_timestamp)
         *last_timestamp = cq->driver.polled_timestamp;
@@ -324,4 +333,16 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
     engine_unlock(engine);
     engine_after_poll(engine, worked || polled > 0);
     return polled;
+}
+
+static COLD int poll_with_hooks(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+{
+    return poll_inline(cq, count, wc, last_timestamp, true);
+}
+
+/* One branch stands for all of a poll's hook points. */
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+{
+    return hooks_are_on() ? poll_with_hooks(cq, count, wc, last_timestamp)
+                          : poll_inline(cq, count, wc, last_timestamp, false);
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "base/hooks.h"
 #include "base/list.h"
 #include "base/mutex.h"
 #include "base/util.h"
@@ -13,12 +14,14 @@ struct event_source {
     void *object;
     atomic_uint taken;
     bool muted;
+    uint64_t newest; /* the position of its latest event */
 };
 
 struct event {
-    struct event_source *source;
+    struct event_source *source; /* NULL in a queue once the event has been dropped */
     void *object;
     int type;
+    uint64_t previous; /* the position of the same source's event before it */
 };
 
 struct event_queue {
@@ -26,8 +29,9 @@ struct event_queue {
     int fd; /* an eventfd that holds a token for each event */
     bool blocks_on_fd;
     struct event *events;
-    uint32_t first, capacity;
-    atomic_uint count;
+    uint32_t capacity;
+    uint64_t first, end; /* positions, which start at 1 and are never used twice */
+    atomic_uint count;   /* without the dropped events */
     uint32_t tokens;
     /* Threads waiting inside the library. They need no tokens, which saves two system calls. */
     uint32_t takers, sleeping_takers;
@@ -70,10 +74,15 @@ struct acknowledgements {
     pthread_mutex_t *mutex;
     pthread_cond_t *condition;
     uint32_t *count;
+    struct ibv_cq *cq; /* two of these three are NULL */
+    struct ibv_qp *qp;
+    struct ibv_srq *srq;
 };
 
+#define ONLY_IF_A(type, pointer) _Generic(pointer, struct type * : (pointer), default : NULL)
+
 #define ACKNOWLEDGEMENTS(ibv, field)                                                               \
-    ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field})
+    ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field, ONLY_IF_A(ibv_cq, ibv), ONLY_IF_A(ibv_qp, ibv), ONLY_IF_A(ibv_srq, ibv)})
 
 void events_acknowledge(struct acknowledgements acknowledgements, unsigned count);
 

@@ -92,7 +92,7 @@ static int advise_all(const struct pd *pd, int populate, const struct ibv_sge *s
     int error = adapter_get(&adapter);
     uint32_t rights = populate == POPULATE_FOR_WRITING ? IBV_ACCESS_LOCAL_WRITE : 0;
     for (const struct ibv_sge *sge = sges; !error && sge < sges + count; sge++)
-        error = advise_one(adapter->member.published, local_access(sge, pd->ibv.handle, rights),
+        error = advise_one(adapter->member.published, sge_access(sge, pd->ibv.handle, rights),
                            populate);
     return error;
 }

@@ -60,21 +60,56 @@ static unsigned ignored_by(enum ibv_qp_type type)
     return type == IBV_QPT_XRC_RECV ? REQUESTER & ~IBV_QP_TIMEOUT : 0;
 }
 
-int qp_check_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
-                        unsigned mask)
+bool qp_find_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
+                        struct attribute_rule *rule)
 {
-    mask &= ~(IBV_QP_STATE | ignored_by(type));
+    *rule = (struct attribute_rule){.allowed = IBV_QP_STATE | ignored_by(type)};
     if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
-        return mask == 0 ? 0 : -EINVAL;
+        return true;
     for (size_t i = 0; i < ARRAY_LENGTH(transitions); i++) {
         const struct transition *transition = &transitions[i];
         if (transition->from == from && transition->to == to) {
-            mask &= ~mask_for(&transition->optional, type);
-            return mask == (mask_for(&transition->required, type) & ~ignored_by(type)) ? 0
-                                                                                       : -EINVAL;
+            rule->required = mask_for(&transition->required, type) & ~ignored_by(type);
+            rule->allowed |= rule->required | mask_for(&transition->optional, type);
+            return true;
         }
     }
-    return -EINVAL;
+    return false;
+}
+
+int qp_check_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
+                        unsigned mask)
+{
+    struct attribute_rule rule;
+    bool exists = qp_find_transition(type, from, to, &rule);
+    return exists && !(rule.required & ~mask) && !(mask & ~rule.allowed) ? 0 : -EINVAL;
+}
+
+bool qp_find_bad_value(const struct ibv_device_attr *device, enum ibv_qp_state state,
+                       enum ibv_mtu port_mtu, const struct ibv_qp_attr *attr, unsigned mask,
+                       struct attribute_range *bad)
+{
+    enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7 };
+#define RANGE(bit, field, least, most) {bit, #field, attr->field, least, most}
+    const struct attribute_range ranges[] = {
+        RANGE(IBV_QP_CUR_STATE, cur_qp_state, state, state),
+        RANGE(IBV_QP_PORT, port_num, 1, 1),
+        RANGE(IBV_QP_PKEY_INDEX, pkey_index, 0, 0),
+        RANGE(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_256, port_mtu),
+        RANGE(IBV_QP_TIMEOUT, timeout, 0, MAX_TIMER_CODE),
+        RANGE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 0, MAX_TIMER_CODE),
+        RANGE(IBV_QP_RETRY_CNT, retry_cnt, 0, MAX_RETRIES),
+        RANGE(IBV_QP_RNR_RETRY, rnr_retry, 0, MAX_RETRIES),
+        RANGE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0, device->max_qp_init_rd_atom),
+        RANGE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, device->max_qp_rd_atom),
+    };
+#undef RANGE
+    for (size_t i = 0; i < ARRAY_LENGTH(ranges); i++) {
+        *bad = ranges[i];
+        if ((mask & bad->bit) && (bad->value < bad->least || bad->value > bad->most))
+            return true;
+    }
+    return false;
 }
 
 int iwarp_check_transition(enum ibv_qp_state from, enum ibv_qp_state to, unsigned *mask)

@@ -45,8 +45,10 @@ void free_ring(struct model_cq *cq)
 
 void fail_overrun_cq(struct model_cq *cq, bool *failed, struct model_qp *qp)
 {
-    if (!*failed)
+    if (!*failed) {
+        HOOK(overran, cq);
         cq->host->cq_error(cq);
+    }
     *failed = true;
     cq->host->doom_qp(qp);
 }

@@ -77,7 +77,7 @@ static void copy_binding(struct window_binding *binding, const struct ibv_send_w
         .length = info->length,
         .window = wr->bind_mw.mw ? wr->bind_mw.mw->handle : 0,
         .key = wr->bind_mw.rkey,
-        .region = info->mr ? info->mr->lkey : 0,
+        .region = info->mr ? key_of_lkey(info->mr->lkey) : 0,
         .access = info->mw_access_flags,
     };
 }

@@ -4,8 +4,8 @@
 
 #include <stdalign.h>
 
-#include "base/util.h"
-#include "fabric/address.h"
+#include "base/hooks.h"
+#include "fabric/published.h"
 
 /* Its slots follow it. Positions run freely, and retired <= finished <= posted while it runs. */
 struct work_queue {
@@ -123,6 +123,19 @@ static inline void recv_queue_retire(struct work_queue *queue, uint32_t index)
     if (queue->shared)
         shared_queue_order(queue)[queue->retired & queue->mask] = index;
     queue->retired++;
+}
+
+/* The key under which a region with this lkey is published. */
+static inline uint32_t key_of_lkey(uint32_t lkey)
+{
+    return lkey ^ memory_rules.lkey_difference;
+}
+
+static inline struct access sge_access(const struct ibv_sge *sge, uint32_t pd, uint32_t rights)
+{
+    struct access access = local_access(sge, pd, rights);
+    access.key = key_of_lkey(access.key);
+    return access;
 }
 
 static inline uint64_t sge_list_length(const struct ibv_sge *sges, uint32_t count)

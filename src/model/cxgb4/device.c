@@ -82,6 +82,8 @@ void cxgb4_complete(struct model_cq *base, const struct completion *completion)
     uint64_t final = (device->producer.second_lap ? 0 : CXGB4_GENERATION) |
                      (++device->in_use >= cq->slots ? CXGB4_OVERFLOW : 0) |
                      (++device->timestamp & ((UINT64_C(1) << 60) - 1));
+    if (UNLIKELY(final & CXGB4_OVERFLOW))
+        HOOK(overran, base);
     struct cxgb4_entry entry = encode(completion);
     struct cxgb4_entry *slot = cxgb4_slot(cq, device->producer.slot);
     memcpy(slot, &entry, offsetof(struct cxgb4_entry, final));

@@ -63,8 +63,10 @@ static void write_entry(struct ehca_cq *cq, const struct completion *completion,
 {
     struct ehca_cq_device *device = &cq->device;
     if (UNLIKELY(device->failed || device->free_entries == 0)) {
-        if (!device->failed)
+        if (!device->failed) {
+            HOOK(overran, &cq->base);
             log_message("ehca: CQ %u has overrun and takes no more entries", cq->base.number);
+        }
         device->failed = true;
         free_slot_of_lost_entry(completion);
         return;

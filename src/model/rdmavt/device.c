@@ -9,6 +9,7 @@ void rdmavt_complete(struct model_cq *cq, const struct completion *completion)
     uint32_t next = rdmavt_next(cq, head);
     free_slot_on_completion(completion);
     if (UNLIKELY(next == rdmavt_read_index(cq, &ring->tail))) {
+        HOOK(overran, cq);
         cq->host->cq_error(cq);
         return;
     }

@@ -86,7 +86,7 @@ static bool local_keys_are_valid(const struct model_qp *qp, const struct ibv_sen
     uint32_t rights = opcode_has_response(wr->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
     for (int i = 0; i < wr->num_sge; i++) {
         const struct ibv_sge *sge = &wr->sg_list[i];
-        struct access access = local_access(sge, qp->pd, rights);
+        struct access access = sge_access(sge, qp->pd, rights);
         uint64_t address;
         if (sge->length > 0 && access_check(qp->keys, &access, &address) != ACCESS_GRANTED)
             return false;
