@@ -70,6 +70,20 @@ int id_listen(struct cm_handle *handle, int backlog)
     return error;
 }
 
+/* Also notes whether the destination is remote. Returns 0 or -errno. */
+static int find_source(struct id *id, const struct ip_address *to, struct ip_address *from)
+{
+    int in_fabric = ip_is_multicast(to) ? 1 : address_is_in_fabric(id->manager, to);
+    id->is_remote = in_fabric == 0;
+    *from = ip_is_multicast(to) ? ip_loopback(to->version) : *to;
+    if (in_fabric != 0)
+        return in_fabric < 0 ? in_fabric : 0;
+    int error = address_find_source(id->manager, to, from);
+    bool is_bound_elsewhere = id->state == ID_BOUND && !ip_is_wildcard(&id->ends.source) &&
+                              !ip_equal(&id->ends.source, from);
+    return !error && is_bound_elsewhere ? -EHOSTUNREACH : error;
+}
+
 int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
                        const struct sockaddr *destination)
 {
@@ -88,11 +102,10 @@ int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
 
     if (ip_is_wildcard(&to))
         to = ip_loopback(to.version);
-    int reachable = ip_is_multicast(&to) ? 1 : address_is_local(&to);
-    if (reachable <= 0)
-        return id_raise(handle, RDMA_CM_EVENT_ADDR_ERROR, reachable ? reachable : -EHOSTUNREACH, 0);
-
-    struct ip_address from = ip_is_multicast(&to) ? ip_loopback(to.version) : to;
+    struct ip_address from;
+    error = find_source(id, &to, &from);
+    if (error)
+        return id_raise(handle, RDMA_CM_EVENT_ADDR_ERROR, error, 0);
     error = id->state == ID_IDLE ? take_port(id, &from, 0) : 0;
     if (error)
         return error;

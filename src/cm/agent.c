@@ -3,10 +3,9 @@
 
 #include "base/util.h"
 #include "cm/transitions.h"
-#include "fabric/address.h"
 
 enum {
-    IDS_PER_MEMBER = (UINT64_C(1) << 32) / MEMBER_SLOTS,
+    MAX_LINGERING = 1 << 14,
     SIDR_ASKS_WITHIN = 24, /* a SIDR_REQ does not say for how long it will be repeated */
 };
 
@@ -22,11 +21,18 @@ static int compare_local_ids(const void *a, const void *b)
     return compare(one->local_id, other->local_id);
 }
 
+static int compare_peers(const struct cm_peer *one, const struct cm_peer *other)
+{
+    if (one->lossy && other->lossy)
+        return memcmp(one->host.raw, other->host.raw, sizeof one->host.raw);
+    return compare(one->lossy ? 0 : one->member, other->lossy ? 0 : other->member);
+}
+
 static int compare_remote_ids(const void *a, const void *b)
 {
     const struct cm_connection *one = a;
     const struct cm_connection *other = b;
-    int order = compare(one->peer.member, other->peer.member);
+    int order = compare_peers(&one->peer, &other->peer);
     return order ? order : compare(one->remote_id, other->remote_id);
 }
 
@@ -58,15 +64,23 @@ static void destroy(struct cm_connection *connection)
     tdelete(connection, &agent->by_local_id, compare_local_ids);
     if (connection->passive)
         tdelete(connection, &agent->by_remote_id, compare_remote_ids);
+    agent->lingering -= connection->lingers;
     list_remove(&connection->node);
     free(connection);
 }
 
 void cm_free_if_finished(struct cm_connection *connection)
 {
-    if (!connection->owner && connection->state == CM_CLOSED &&
-        !timer_is_running(&connection->timer))
-        destroy(connection);
+    if (connection->owner)
+        return;
+    connection->agent->lingering += !connection->lingers;
+    connection->lingers = true;
+    /* Peers choose the timeouts, so without a limit they would choose how much we remember. */
+    if (connection->agent->lingering > MAX_LINGERING)
+        timer_stop(&connection->timer);
+    else if (connection->state != CM_CLOSED || timer_is_running(&connection->timer))
+        return;
+    destroy(connection);
 }
 
 struct cm_connection *cm_connection_create(struct cm_agent *agent, const struct cm_peer *peer,
@@ -77,7 +91,7 @@ struct cm_connection *cm_connection_create(struct cm_agent *agent, const struct 
         return NULL;
     uint32_t id;
     do
-        id = agent->member * IDS_PER_MEMBER + agent->next_id++ % IDS_PER_MEMBER;
+        id = agent->member * CM_IDS_PER_MEMBER + agent->next_id++ % CM_IDS_PER_MEMBER;
     while (find_local(agent, id));
     *connection = (struct cm_connection){
         .agent = agent,
@@ -246,7 +260,7 @@ static struct cm_connection *addressee(const struct cm_agent *agent, const struc
     struct cm_connection *connection = message->kind == CM_REJ && message->remote_id == 0
                                            ? find_requested(agent, from, message->local_id)
                                            : find_local(agent, message->remote_id);
-    if (!connection || connection->peer.member != from->member ||
+    if (!connection || compare_peers(&connection->peer, from) != 0 ||
         connection->datagram != (message->kind == CM_SIDR_REP))
         return NULL;
     return connection->remote_id == 0 || connection->remote_id == message->local_id ? connection
@@ -283,5 +297,23 @@ void cm_agent_lose_member(struct cm_agent *agent, uint32_t member)
             cm_lose_peer(connection);
             cm_free_if_finished(connection);
         }
+    }
+}
+
+void cm_agent_take_leave(struct cm_agent *agent)
+{
+    LIST_FOR_EACH (node, &agent->connections) {
+        struct cm_connection last = *CONTAINER_OF(node, struct cm_connection, node);
+        if (last.peer.member != 0 || !last.owner || last.datagram)
+            continue;
+        struct cm_message word = {.kind = CM_DREQ, .remote_qpn = last.remote_qpn};
+        if (last.state == CM_DREQ_RECEIVED)
+            word.kind = CM_DREP;
+        else if (last.state < CM_ESTABLISHED)
+            word = cm_refusal(&last,
+                              last.state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER);
+        else if (last.state != CM_ESTABLISHED)
+            continue;
+        cm_send(&last, &word);
     }
 }

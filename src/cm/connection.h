@@ -4,12 +4,14 @@
 
 #include "base/timer.h"
 #include "cm/mad.h"
+#include "fabric/address.h"
 
 struct cm_agent;
 
 struct cm_peer {
-    uint32_t member;
-    uint8_t device; /* the one that the request is for */
+    uint32_t member;    /* 0 if it is outside the fabric */
+    union ibv_gid host; /* of a lossy peer, which this alone identifies */
+    uint8_t device;     /* the one that the request is for */
     /* Messages may be lost or repeated, and nobody reports the peer's end. Otherwise nothing is
      * sent twice, and only a disconnection ever gives up waiting. */
     bool lossy;
@@ -33,7 +35,7 @@ struct cm_connection {
     struct list node;
     struct cm_peer peer;
     enum cm_state state;
-    bool passive, datagram, peer_lost, disconnect_when_established, has_early_dreq;
+    bool passive, datagram, peer_lost, disconnect_when_established, has_early_dreq, lingers;
     uint32_t local_id, remote_id, remote_qpn;
     uint64_t transaction, early_dreq_transaction, service_id, guid;
     uint8_t response_timeout, ack_timeout, max_retries, retries_left;
@@ -70,16 +72,26 @@ struct cm_agent_user {
 struct cm_agent {
     const struct cm_agent_user *user;
     uint32_t member, next_id;
+    uint32_t lingering; /* connections that stay only to answer what a peer repeats */
     struct list connections;
     void *by_local_id, *by_remote_id; /* search trees; the second has the passive connections */
 };
 
 /* The high bits of every communication ID are `member`, so they are unique in the fabric. */
+enum { CM_IDS_PER_MEMBER = (UINT64_C(1) << 32) / MEMBER_SLOTS };
+
 void cm_agent_init(struct cm_agent *agent, const struct cm_agent_user *user, uint32_t member,
                    uint32_t seed);
+static inline uint32_t cm_id_member(uint32_t id)
+{
+    return id / CM_IDS_PER_MEMBER;
+}
+
 void cm_agent_receive(struct cm_agent *agent, const struct cm_peer *from, const uint8_t *mad);
 /* Acts as if the member had abandoned all its connections, as Linux does for a dead process. */
 void cm_agent_lose_member(struct cm_agent *agent, uint32_t member);
+/* The process is ending: tells the peers outside the fabric, once, and changes nothing here. */
+void cm_agent_take_leave(struct cm_agent *agent);
 
 /* These fill in a message's kind, IDs and timeouts, apart from the kind of a request. They return
  * 0, -EINVAL in the wrong state, or -ENOMEM. */

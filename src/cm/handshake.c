@@ -52,23 +52,9 @@ static int make_offer(const struct id *id, const struct rdma_conn_param *paramet
     return put_private_data(message, parameters->private_data, parameters->private_data_len);
 }
 
-/* Runs under the lock, which a cancelled thread would keep. */
-static uint32_t find_server(const struct id *id)
-{
-    struct binding wanted = {
-        .address = id->ends.destination,
-        .space = id->binding.space,
-        .port = id->ends.destination_port,
-    };
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    uint32_t member = port_space_find_listener(&id->manager->ports, &wanted);
-    pthread_setcancelstate(cancel_state, NULL);
-    return member;
-}
-
 /* On hardware a client takes milliseconds to get here, and programs such as perftest count on that
- * to let their server start listening. So a request looks for its listener for a while. */
+ * to let their server start listening. So a request looks for its listener for a while: in the
+ * fabric by its table of ports, and on another host by asking again. */
 #define FIRST_PAUSE MILLISECOND
 #define LAST_PAUSE (128 * MILLISECOND)
 
@@ -87,27 +73,67 @@ void handshake_stop_search(struct id *id)
     id->search = NULL;
 }
 
-static void look_for_server(struct timer *timer)
+/* Returns false once the search has gone on long enough. */
+static bool pause_search(struct search *search)
 {
-    struct search *search = CONTAINER_OF(timer, struct search, timer);
-    struct id *id = search->id;
-    struct manager *manager = id->manager;
-    uint32_t member = find_server(id);
-    if (!member && search->pause <= LAST_PAUSE) {
-        engine_start_timer(home_engine(&manager->management->home), timer, search->pause);
-        search->pause *= 2;
-        return;
-    }
+    if (search->pause > LAST_PAUSE)
+        return false;
+    engine_start_timer(home_engine(&search->id->manager->management->home), &search->timer,
+                       search->pause);
+    search->pause *= 2;
+    return true;
+}
+
+static struct cm_peer server_in_fabric(const struct id *id, uint32_t member)
+{
+    const struct manager *manager = id->manager;
     /* A request that nobody listens for goes to this process, which refuses it as any would. */
     struct cm_peer server = {
         .member = member ? member : manager->agent.member,
         .device = (uint8_t)address_device(manager, &id->ends.destination),
     };
-    int error = cm_connect(&manager->agent, &server, &search->request, id, &id->connection);
+    const union ibv_gid *host = management_wire_to(manager->management, server.member);
+    if (host) {
+        server.host = *host;
+        server.lossy = true;
+    }
+    return server;
+}
+
+static void look_for_server(struct timer *timer)
+{
+    struct search *search = CONTAINER_OF(timer, struct search, timer);
+    struct id *id = search->id;
+    struct cm_peer server = {
+        .host = id->path.remote_gid, .device = (uint8_t)id->handle.device, .lossy = true};
+    if (!id->is_remote) {
+        uint32_t member = manager_find_listener(id->manager, &id->ends);
+        if (!member && pause_search(search))
+            return;
+        server = server_in_fabric(id, member);
+    }
+    if (id->connection)
+        cm_abandon(id->connection);
+    int error = cm_connect(&id->manager->agent, &server, &search->request, id, &id->connection);
     struct cm_event *event = error ? cm_event_create(id, RDMA_CM_EVENT_CONNECT_ERROR, error) : NULL;
     if (event)
         cm_event_raise(event);
+    if (error || !id->is_remote)
+        handshake_stop_search(id);
+}
+
+/* Returns whether the news is kept from the program, because the request will be made again. */
+static bool keeps_searching(struct id *id, enum cm_news news, const struct cm_message *message)
+{
+    if (!id->search || !id->is_remote)
+        return false;
+    bool nobody_listens = news == CM_NEWS_REFUSAL &&
+                          message->reason == (id_is_datagram(id) ? (unsigned)CM_SIDR_UNSUPPORTED
+                                                                 : CM_REJECT_INVALID_SERVICE);
+    if (nobody_listens && pause_search(id->search))
+        return true;
     handshake_stop_search(id);
+    return false;
 }
 
 int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameters)
@@ -250,9 +276,12 @@ static int check_request(const struct id *listener, const struct cm_peer *peer,
     if (peer->device >= manager->device_count)
         return CM_REJECT_INVALID_GID;
     if (request->kind == CM_REQ) {
-        if (!route_ends_at(&request->path, &manager->devices[peer->device].port))
+        const struct device *device = &manager->devices[peer->device];
+        /* Another host may not aim our QP at a third. */
+        if (!route_ends_at(&request->path, &device->port) ||
+            (peer->member == 0 && !gid_equal(&request->path.local_gid, &peer->host)))
             return CM_REJECT_INVALID_GID;
-        if (request->path.mtu < IBV_MTU_256 || request->path.mtu > IBV_MTU_4096)
+        if (request->path.mtu < IBV_MTU_256 || request->path.mtu > device->mtu)
             return CM_REJECT_INVALID_MTU;
     }
     /* Past the backlog Linux drops a request, and takes it when it is repeated. A peer that does
@@ -268,6 +297,7 @@ static void adopt_request(struct id *id, struct cm_connection *connection,
     id->unaccepted = true;
     id->state = ID_CONNECTING;
     id->handle.device = connection->peer.device;
+    id->is_remote = connection->peer.member == 0;
     id->ends.source = header->destination;
     id->ends.source_port = header->destination_port;
     id->ends.destination = header->source;
@@ -327,7 +357,7 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
     };
     struct id *id = connection->owner;
     /* As in Linux: the id may still have its listener's context, and accepting it will fail. */
-    if (id->unaccepted)
+    if (id->unaccepted || keeps_searching(id, news, message))
         return;
     if (news == CM_NEWS_REPLY) {
         id->remote = message->offer;

@@ -14,7 +14,7 @@ uint32_t id_qkey(const struct id *id)
     return id->handle.rdma.ps == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
 }
 
-static int space_index(enum rdma_port_space space)
+int id_port_space_index(unsigned space)
 {
     static const enum rdma_port_space spaces[PORT_SPACE_COUNT] = {RDMA_PS_TCP, RDMA_PS_UDP,
                                                                   RDMA_PS_IB, RDMA_PS_IPOIB};
@@ -35,7 +35,7 @@ static struct id *allocate(struct manager *manager, struct rdma_event_channel *c
         .handle = {.rdma = {.channel = channel, .ps = space, .qp_type = type},
                    .device = CM_NO_DEVICE},
         .manager = manager,
-        .binding.space = (uint8_t)space_index(space),
+        .binding.space = (uint8_t)id_port_space_index(space),
         .ends.port_space = (uint16_t)space,
         .one_family = UNSET,
         .ack_timeout = UNSET,
@@ -53,7 +53,7 @@ static struct id *allocate(struct manager *manager, struct rdma_event_channel *c
 int id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type type,
               struct cm_handle **handle)
 {
-    if (space_index(space) < 0)
+    if (id_port_space_index(space) < 0)
         return -EINVAL;
     struct manager *manager;
     int error = manager_get(&manager);

@@ -26,6 +26,7 @@ struct id {
     bool holds_port; /* an id made for a request does not: it goes by its listener's */
     struct binding binding;
     struct cm_ip_header ends; /* we are the source */
+    bool is_remote;           /* the destination is outside the fabric */
     struct cm_path path;
     struct ibv_sa_path_rec path_record;
     int one_family, ack_timeout; /* options, or UNSET */
@@ -58,6 +59,9 @@ static inline bool id_is_datagram(const struct id *id)
 {
     return id->handle.rdma.qp_type == IBV_QPT_UD;
 }
+
+/* Returns a number below PORT_SPACE_COUNT, or -1. */
+int id_port_space_index(unsigned space);
 
 uint32_t id_qkey(const struct id *id);
 

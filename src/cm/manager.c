@@ -13,14 +13,21 @@
 _Static_assert((int)CM_MAD_BYTES == (int)MAD_BYTES, "the fabric carries whole MADs");
 
 static struct mutex starting = MUTEX_INITIALIZER;
-static struct manager *running;
+static _Atomic(struct manager *) running;
 /* Those of the parents of a fork. Inherited ids point at them, so they are never freed. */
 static struct manager *ancestors;
 
-static int send_mad(struct cm_agent *agent, const struct cm_peer *peer, const uint8_t *mad)
+static int send_mad(struct cm_agent *agent, const struct cm_peer *peer, const uint8_t *bytes)
 {
-    struct manager *manager = CONTAINER_OF(agent, struct manager, agent);
-    return management_send(manager->management, peer->member, peer->device, mad);
+    struct management *management = CONTAINER_OF(agent, struct manager, agent)->management;
+    struct mad mad = {.host = peer->host};
+    memcpy(mad.bytes, bytes, MAD_BYTES);
+    if (!peer->lossy)
+        return management_send(management, peer->member, peer->device, &mad);
+    if (peer->member)
+        management_watch(management, peer->member);
+    management_send_by_wire(management, peer->member, peer->device, &mad);
+    return 0;
 }
 
 static void start_timer(struct cm_agent *agent, struct timer *timer, uint64_t delay)
@@ -31,10 +38,58 @@ static void start_timer(struct cm_agent *agent, struct timer *timer, uint64_t de
     engine_start_timer(engine, timer, deadline - min_u64(deadline, clock_now()));
 }
 
-static void on_mad(struct management_client *client, uint32_t member, uint8_t port, const void *mad)
+/* Runs under the lock, which a cancelled thread would keep. */
+uint32_t manager_find_listener(const struct manager *manager, const struct cm_ip_header *request)
 {
-    cm_agent_receive(&CONTAINER_OF(client, struct manager, client)->agent,
-                     &(struct cm_peer){.member = member, .device = port}, mad);
+    struct binding wanted = {.address = request->destination, .port = request->destination_port};
+    int space = id_port_space_index(request->port_space);
+    if (space < 0)
+        return 0;
+    wanted.space = (uint8_t)space;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    uint32_t member = port_space_find_listener(&manager->ports, &wanted);
+    pthread_setcancelstate(cancel_state, NULL);
+    return member;
+}
+
+static uint32_t recipient_of(const struct manager *manager, const struct cm_message *message)
+{
+    struct cm_ip_header header;
+    if (message->kind != CM_REQ && message->kind != CM_SIDR_REQ)
+        return cm_id_member(message->remote_id);
+    return cm_get_ip_header(message, &header) ? manager_find_listener(manager, &header) : 0;
+}
+
+/* The fabric's members share QP 1, so it may be for another. One that is for nobody is ours to
+ * refuse. */
+static void on_mad_from_wire(struct manager *manager, bool passed_on, uint8_t port,
+                             const struct mad *mad)
+{
+    struct cm_message message;
+    if (!cm_decode(mad->bytes, &message))
+        return;
+    uint32_t recipient = passed_on ? 0 : recipient_of(manager, &message);
+    if (recipient != 0 && recipient != manager->agent.member &&
+        management_send(manager->management, recipient, port, mad) != -EHOSTUNREACH)
+        return;
+
+    struct cm_peer from = {.host = mad->host, .device = port, .lossy = true};
+    struct link *wire = home_adapter(&manager->management->home)->wire;
+    if (wire && gid_equal(&mad->host, roce_address(wire)))
+        from.member = cm_id_member(message.local_id);
+    cm_agent_receive(&manager->agent, &from, mad->bytes);
+}
+
+static void on_mad(struct management_client *client, uint32_t member, uint8_t port,
+                   const struct mad *mad)
+{
+    struct manager *manager = CONTAINER_OF(client, struct manager, client);
+    if (!gid_equal(&mad->host, &(union ibv_gid){0}))
+        on_mad_from_wire(manager, member != 0, port, mad);
+    else if (member != 0)
+        cm_agent_receive(&manager->agent, &(struct cm_peer){.member = member, .device = port},
+                         mad->bytes);
 }
 
 static void on_member_gone(struct management_client *client, uint32_t member)
@@ -47,9 +102,10 @@ static void after_fork_in_child(void)
     mutex_init(&starting);
     if (!running)
         return;
-    descriptor_close(&running->ports.file);
-    running->ancestor = ancestors;
-    ancestors = running;
+    struct manager *inherited = running;
+    descriptor_close(&inherited->ports.file);
+    inherited->ancestor = ancestors;
+    ancestors = inherited;
     running = NULL;
 }
 
@@ -78,15 +134,37 @@ static int attach(struct manager *manager)
         log_message("cannot open the fabric's table of ports: %s", strerror(-error));
         return error;
     }
+    manager->process = getpid();
     list_init(&manager->ids);
     list_init(&manager->listeners);
     cm_agent_init(&manager->agent, &user, roster->member, manager_random(manager));
     manager->client = (struct management_client){on_mad, on_member_gone};
     manager->management = &adapter->management;
-    manager_lock(manager);
-    manager->management->client = &manager->client;
-    manager_unlock(manager);
-    return 0;
+    error = WITH_CONTROL_LOCK(
+        WITH_MANAGER_LOCK(manager, management_serve(manager->management, &manager->client)));
+    if (error)
+        descriptor_close(&manager->ports.file);
+    return error;
+}
+
+/* Linux disconnects for a process that exits. The lock's holder may be the thread that exits. */
+static __attribute__((destructor)) void take_leave(void)
+{
+    enum { ATTEMPTS = 400 };
+    struct manager *manager = running;
+    if (!manager || manager_is_inherited(manager) ||
+        !home_adapter(&manager->management->home)->wire || manager->process != getpid())
+        return;
+    for (unsigned attempt = 0; attempt < ATTEMPTS; attempt++) {
+        struct engine *engine = home_engine(&manager->management->home);
+        if (lock_try(&engine->lock)) {
+            if (engine == home_engine(&manager->management->home))
+                cm_agent_take_leave(&manager->agent);
+            engine_unlock(engine);
+            return;
+        }
+        back_off(attempt);
+    }
 }
 
 static int start(void)

@@ -16,6 +16,7 @@ struct manager {
     int device_count;
     unsigned short random_state[3];
     struct context *context; /* keeps the adapter running */
+    pid_t process;
     struct manager *ancestor;
 };
 
@@ -47,6 +48,9 @@ static inline void manager_unlock(struct manager *manager)
         manager_unlock(managing);                                                                  \
         managed_result;                                                                            \
     })
+
+/* The member that listens at a request's destination, or 0. */
+uint32_t manager_find_listener(const struct manager *manager, const struct cm_ip_header *request);
 
 /* Needs the lock. */
 static inline uint32_t manager_random(struct manager *manager)

@@ -1,10 +1,11 @@
 #include "cm/route.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
+
+#include "base/log.h"
+#include "fabric/host.h"
 
 enum {
-    LOOPBACK_NETWORK = 127,
     PERMISSIVE_LID = 0xffff,
     ROCE_HOP_LIMIT = 64,
     DEFAULT_ACK_TIMEOUT = 17, /* 0.54 s, from Linux's packet lifetime on RoCE */
@@ -50,40 +51,68 @@ static void address_format(const struct ip_address *address, uint16_t port,
     }
 }
 
+static union ibv_gid address_gid(const struct ip_address *address)
+{
+    union ibv_gid gid;
+    memcpy(gid.raw, address->bytes, IP_BYTES);
+    if (address->version == 4)
+        gid.raw[IPV4_OFFSET - 2] = gid.raw[IPV4_OFFSET - 1] = 0xff;
+    return gid;
+}
+
+/* The GID of --address, or NULL. */
+static const union ibv_gid *network_gid(const struct manager *manager)
+{
+    const struct port_address *port = &manager->devices->port;
+    return port->on_network ? &port->gids[IP_GID] : NULL;
+}
+
 int address_is_local(const struct ip_address *address)
 {
-    struct ip_address loopback = ip_loopback(address->version);
-    if (ip_equal(address, &loopback) ||
-        (address->version == 4 && address->bytes[IPV4_OFFSET] == LOOPBACK_NETWORK))
-        return 1;
-    struct ifaddrs *interfaces;
-    if (getifaddrs(&interfaces) != 0)
-        return -errno;
-    bool found = false;
-    for (const struct ifaddrs *each = interfaces; each && !found; each = each->ifa_next) {
-        struct ip_address own;
-        uint16_t port;
-        found = each->ifa_addr && address_parse(each->ifa_addr, &own, &port) == 0 &&
-                ip_equal(&own, address);
+    union ibv_gid gid = address_gid(address);
+    int interface = host_find_interface(&gid);
+    return interface < 0 ? interface : interface > 0;
+}
+
+int address_is_in_fabric(const struct manager *manager, const struct ip_address *address)
+{
+    union ibv_gid gid = address_gid(address);
+    const union ibv_gid *own = network_gid(manager);
+    int local = address_is_local(address);
+    /* Another fabric may have another address of this host. */
+    return local > 0 && own && !gid_equal(&gid, own) ? !roce_address_is_taken(&gid) : local;
+}
+
+int address_find_source(const struct manager *manager, const struct ip_address *destination,
+                        struct ip_address *source)
+{
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    union ibv_gid gid = address_gid(destination);
+    const union ibv_gid *own = network_gid(manager);
+    if (own && gid_is_ipv4(own) == gid_is_ipv4(&gid)) {
+        *source = (struct ip_address){.version = destination->version};
+        size_t skipped = source->version == 4 ? IPV4_OFFSET : 0;
+        memcpy(source->bytes + skipped, own->raw + skipped, IP_BYTES - skipped);
+        return 0;
     }
-    freeifaddrs(interfaces);
-    return found;
+    struct gid_text name = gid_format(&gid);
+    if (!atomic_flag_test_and_set(&explained))
+        log_message("%s is on another host; to reach it, give both sides an IPv%u --address",
+                    name.text, destination->version);
+    return -EHOSTUNREACH;
 }
 
 int address_device(const struct manager *manager, const struct ip_address *address)
 {
     struct ip_address numbered = ip_loopback(4);
     int number = numbered.bytes[IP_BYTES - 1] = address->bytes[IP_BYTES - 1];
-    bool exists = number >= 1 && number <= manager->device_count;
+    bool exists = number >= 1 && number <= manager->device_count && !network_gid(manager);
     return exists && ip_equal(address, &numbered) ? number - 1 : 0;
 }
 
 static union ibv_gid gid_for(const struct port_address *port, uint8_t ip_version)
 {
-    for (unsigned index = 0; index < port->gid_count; index++)
-        if (gid_is_ipv4(&port->gids[index]) == (ip_version == 4))
-            return port->gids[index];
-    return port->gids[0];
+    return port->gids[port->on_network || (port->ethernet && ip_version == 4) ? IP_GID : 0];
 }
 
 struct cm_path route_find(const struct id *id)
@@ -97,7 +126,8 @@ struct cm_path route_find(const struct id *id)
     device_query_port(id_device(id), 1, &port);
     struct cm_path path = {
         .local_gid = gid_for(from, ends->source.version),
-        .remote_gid = gid_for(to, ends->source.version),
+        .remote_gid =
+            id->is_remote ? address_gid(&ends->destination) : gid_for(to, ends->source.version),
         .pkey = DEFAULT_PKEY,
         .mtu = (uint8_t)port.active_mtu,
         .rate = IBV_RATE_100_GBPS,

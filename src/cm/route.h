@@ -10,6 +10,13 @@ int address_parse(const struct sockaddr *socket_address, struct ip_address *addr
 /* Returns 1 if the address is one of this host's, 0 if not, or -errno. Takes no lock. */
 int address_is_local(const struct ip_address *address);
 
+/* The same, but for those where another fabric takes RoCEv2. */
+int address_is_in_fabric(const struct manager *manager, const struct ip_address *address);
+
+/* Our address towards another host. Returns 0, or -EHOSTUNREACH after saying why the first time. */
+int address_find_source(const struct manager *manager, const struct ip_address *destination,
+                        struct ip_address *source);
+
 /* The device that stands for a local address. */
 int address_device(const struct manager *manager, const struct ip_address *address);
 

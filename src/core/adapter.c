@@ -6,7 +6,9 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "core/device.h"
 #include "core/dispatch.h"
+#include "fabric/host.h"
 #include "link/shm/shm.h"
 
 static struct mutex control = MUTEX_INITIALIZER;
@@ -27,6 +29,8 @@ void control_unlock(void)
 static void dismantle(struct adapter *adapter)
 {
     management_close(&adapter->management);
+    if (adapter->wire)
+        adapter->wire->ops->destroy(adapter->wire);
     if (adapter->link)
         adapter->link->ops->destroy(adapter->link);
     counters_close(adapter->counters);
@@ -48,8 +52,6 @@ static int assemble(struct adapter *adapter)
     if (error)
         return error;
 
-    adapter->link_client = dispatch_client;
-    adapter->link = shm_link_create(&adapter->member, &adapter->link_client);
     adapter->qps = calloc(QPS_PER_MEMBER, sizeof(struct model_qp *));
     if (!adapter->link || !adapter->qps || id_pool_init(&adapter->key_slots, KEY_SLOTS) != 0 ||
         id_pool_init(&adapter->cq_numbers, CQ_SLOTS) != 0)
@@ -63,6 +65,18 @@ static int assemble(struct adapter *adapter)
     return service_start(adapter);
 }
 
+static int open_wire(struct adapter *adapter)
+{
+    const struct settings *settings = settings_get();
+    if (!settings->has_address && !host_wires_fabric(settings))
+        return 0;
+    struct device *devices;
+    int count = device_list(&devices);
+    return count < 0 ? count
+                     : roce_link_create(&adapter->member, adapter->link, settings, &devices->port,
+                                        &adapter->wire);
+}
+
 static int start(void)
 {
     struct adapter *adapter = allocate_lines(sizeof *adapter);
@@ -73,9 +87,12 @@ static int start(void)
         free(adapter);
         return error;
     }
-    error = assemble(adapter);
-    if (error) {
+    adapter->link_client = dispatch_client;
+    adapter->link = shm_link_create(&adapter->member, &adapter->link_client);
+    error = adapter->link ? open_wire(adapter) : 0;
+    if (!error && (error = assemble(adapter)))
         log_message("cannot start the adapter: %s", strerror(-error));
+    if (error) {
         dismantle(adapter);
         return error;
     }
@@ -119,6 +136,8 @@ void adapter_after_fork_in_child(void)
     mutex_unlock(&running->member.mutex);
     for (unsigned i = 0; i < SHARD_COUNT; i++)
         running->engines[i].inherited = true;
+    if (running->wire)
+        roce_abandon(running->wire);
     member_abandon(&running->member);
     descriptor_close(&running->service.kick_fd);
     running->ancestor = ancestors;

@@ -10,6 +10,7 @@
 #include "core/service.h"
 #include "fabric/counters.h"
 #include "fabric/member.h"
+#include "link/roce/roce.h"
 
 struct model_qp;
 
@@ -17,7 +18,8 @@ struct adapter {
     struct engine engines[SHARD_COUNT];
     struct shard shards[SHARD_COUNT];
     atomic_uint shards_in_use; /* a bit for each that has had a QP */
-    struct link *link;
+    struct link *link;         /* shared memory */
+    struct link *wire;         /* NULL without --address or --wire */
     struct link_client link_client;
     struct model_qp **qps; /* by qpn_local(); each entry is under its shard's engine lock */
     struct id_pool key_slots, cq_numbers;
@@ -47,6 +49,21 @@ void adapter_stop(void);
 void adapter_before_fork(void);
 void adapter_after_fork_in_parent(void);
 void adapter_after_fork_in_child(void);
+
+/* Lets the shard receive from anywhere. Needs its engine's lock too. Returns 0 or -errno. */
+static inline int adapter_listen(struct adapter *adapter, unsigned shard)
+{
+    return adapter->wire ? roce_listen(adapter->wire, shard) : 0;
+}
+
+/* These need no lock. */
+
+static inline struct link *adapter_link_to(const struct adapter *adapter, const struct path *path,
+                                           uint32_t qpn)
+{
+    return UNLIKELY(adapter->wire) && roce_carries(adapter->wire, path, qpn) ? adapter->wire
+                                                                             : adapter->link;
+}
 
 static inline bool adapter_is_inherited(const struct adapter *adapter)
 {

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/grh.h"
+#include "link/grh.h"
 #include "model/model.h"
 
 static void ah_release(struct object *object)

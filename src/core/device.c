@@ -4,18 +4,32 @@
 #include <stdio.h>
 
 #include "base/hooks.h"
+#include "base/log.h"
 #include "core/device_memory.h"
+#include "fabric/host.h"
 #include "model/model.h"
 
 /* Codes of the specification's PortInfo. */
 enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, PHYSICAL_LINK_UP = 5, ONE_VIRTUAL_LANE = 1 };
 /* As on real adapters the table has unused entries, which programs must skip. */
 enum { GID_TABLE_LENGTH = 8 };
-/* The kernel gives the loopback interface this index in every network namespace. */
-enum { LOOPBACK_IFINDEX = 1 };
 
 static struct device devices[MAX_DEVICES];
 static int device_count;
+
+/* Returns an index, or -errno after saying why. */
+static int find_interface(const struct settings *settings, bool ethernet)
+{
+    if (!settings->has_address)
+        return LOOPBACK_INTERFACE;
+    if (!ethernet) {
+        log_message("--address needs an Ethernet port, since RoCEv2 runs on no other; this "
+                    "--model and --link-layer give an InfiniBand port");
+        return -EINVAL;
+    }
+    union ibv_gid address = host_address(settings);
+    return host_claim_interface(&address);
+}
 
 static void describe_devices(void)
 {
@@ -27,11 +41,21 @@ static void describe_devices(void)
     }
     bool ethernet = settings->link_layer != LINK_LAYER_INFINIBAND &&
                     model->profile.link_layers != INFINIBAND_ONLY;
+    int interface = find_interface(settings, ethernet);
+    if (interface < 0) {
+        device_count = interface;
+        return;
+    }
+    union ibv_gid address = host_address(settings);
     for (unsigned index = 0; index < settings->devices; index++) {
         struct device *device = &devices[index];
         struct ibv_device *ibv = &device->ibv;
         device->model = model;
-        port_address_init(&device->port, (uint8_t)index, ethernet);
+        port_address_init(&device->port, (uint8_t)index, ethernet,
+                          settings->has_address ? &address : NULL);
+        device->interface = (unsigned)interface;
+        device->follows_interface = settings->has_address || host_wires_fabric(settings);
+        device->mtu = device->follows_interface ? host_path_mtu(device->interface) : MAX_MTU;
         ibv->node_type = model->profile.node_type;
         ibv->transport_type = model->profile.transport;
         snprintf(ibv->name, sizeof ibv->name, "anyverbs%u", index);
@@ -105,10 +129,12 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
     if (port != 1)
         return -EINVAL;
     bool ethernet = device->port.ethernet;
+    if (device->follows_interface)
+        devices[device->port.index].mtu = host_path_mtu(device->interface);
     *attr = (struct ibv_port_attr){
         .state = IBV_PORT_ACTIVE,
-        .max_mtu = PORT_MTU,
-        .active_mtu = PORT_MTU,
+        .max_mtu = MAX_MTU,
+        .active_mtu = device->mtu,
         .gid_tbl_len = GID_TABLE_LENGTH,
         .port_cap_flags = ethernet ? IBV_PORT_IP_BASED_GIDS : 0,
         .max_msg_sz = MAX_MESSAGE_BYTES,
@@ -139,7 +165,7 @@ int device_query_gid(const struct device *device, uint32_t port, uint32_t index,
         .gid_index = index,
         .port_num = port,
         .gid_type = is_roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
-        .ndev_ifindex = device->port.ethernet ? LOOPBACK_IFINDEX : 0,
+        .ndev_ifindex = device->port.ethernet ? device->interface : 0,
     };
     return 0;
 }

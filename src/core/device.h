@@ -9,7 +9,7 @@
 struct model;
 
 enum { MAX_MESSAGE_BYTES = 1 << 30, PORT_GBPS = 100 };
-#define PORT_MTU IBV_MTU_4096
+#define MAX_MTU IBV_MTU_4096
 
 struct device {
     struct ibv_device ibv;
@@ -17,6 +17,9 @@ struct device {
     char provider_area[256];
     const struct model *model;
     struct port_address port;
+    unsigned interface;       /* that its packets would leave by */
+    bool follows_interface;   /* in its MTU */
+    _Atomic enum ibv_mtu mtu; /* as the port last reported it */
 };
 
 static inline struct device *device_of(struct ibv_device *device)

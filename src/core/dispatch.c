@@ -8,7 +8,7 @@
 static bool is_addressed_to(const struct qp *qp, const struct packet *packet)
 {
     return packet->dest_qpn == qp->driver.qpn && packet->transport == qp->transport &&
-           packet->dest_port == qp->port->index && qp_can_receive(qp) &&
+           packet_is_for_port(packet, qp->port->index) && qp_can_receive(qp) &&
            (!qp_is_reliable(qp) || packet->source_qpn == qp->route.dest_qpn);
 }
 
@@ -23,14 +23,24 @@ static struct answer on_request(struct qp *qp, const struct packet *packet, cons
     return answer;
 }
 
+static struct answer on_packet_for_no_qp(struct adapter *adapter, const struct packet *packet,
+                                         const void *payload)
+{
+    if (packet->opcode == PACKET_MAD)
+        return management_on_packet(&adapter->management, packet, payload);
+    if (packet->opcode == PACKET_MULTICAST)
+        return multicast_on_packet(adapter, packet, payload);
+    if (packet->opcode == PACKET_RELAYED && adapter->wire)
+        roce_take_relayed(adapter->wire, packet, payload);
+    return DROPPED;
+}
+
 static struct answer on_packet(struct link_client *client, const struct packet *packet,
                                const void *payload)
 {
     struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
-    if (UNLIKELY(packet->opcode == PACKET_MAD))
-        return management_on_packet(&adapter->management, packet, payload);
-    if (UNLIKELY(packet->opcode == PACKET_MULTICAST))
-        return multicast_on_packet(adapter, packet, payload);
+    if (UNLIKELY(packet->opcode >= PACKET_MAD))
+        return on_packet_for_no_qp(adapter, packet, payload);
     struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
     if (UNLIKELY(!driver || !is_addressed_to(qp_of_driver(driver), packet)))
         return DROPPED;
@@ -68,5 +78,18 @@ static void on_writable(struct route *route)
     requester_run(qp);
 }
 
-const struct link_client dispatch_client = {.receive = on_packet};
+static void start_timer(struct link_client *client, unsigned shard, struct timer *timer,
+                        uint64_t delay)
+{
+    engine_start_timer(CONTAINER_OF(client, struct adapter, link_client)->shards[shard].engine,
+                       timer, delay);
+}
+
+/* Nothing says which port it was for. */
+static void count_bad_packet(struct link_client *client, unsigned shard)
+{
+    CONTAINER_OF(client, struct adapter, link_client)->counters->shards[shard][0].bad_packets++;
+}
+
+const struct link_client dispatch_client = {on_packet, start_timer, count_bad_packet};
 const struct route_owner qp_route_owner = {.answered = on_answer, .writable = on_writable};

@@ -39,6 +39,7 @@ int engine_init(struct adapter *adapter, unsigned index)
     struct engine *engine = &adapter->engines[index];
     engine->adapter = adapter;
     engine->link = adapter->link;
+    engine->wire = adapter->wire;
     engine->shards = 1U << index;
     timer_set_init(&engine->timers);
     adapter->shards[index].index = index;
@@ -54,6 +55,10 @@ bool engine_work(struct engine *engine, const struct poll_request *request)
     if (UNLIKELY(!list_is_empty(&engine->timers.running)))
         timer_set_run(&engine->timers, clock_now());
     bool worked = false;
+    /* First, so that a peer's last packets are read before shared memory tells of its end. */
+    if (UNLIKELY(engine->wire))
+        FOR_EACH_BIT (shard, engine->shards)
+            worked |= engine->wire->ops->poll(engine->wire, (unsigned)shard, request);
     FOR_EACH_BIT (shard, engine->shards)
         worked |= engine->link->ops->poll(engine->link, (unsigned)shard, request);
     return worked;

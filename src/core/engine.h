@@ -26,8 +26,8 @@ struct engine {
     OWN_LINES struct lock lock;
     bool inherited; /* from the parent of a fork, and so dead */
     struct adapter *adapter;
-    struct link *link;
-    uint32_t shards; /* a bit each; none once it has merged into another */
+    struct link *link, *wire; /* as in the adapter */
+    uint32_t shards;          /* a bit each; none once it has merged into another */
     _Atomic enum attendant attendant;
     atomic_uint polls;       /* by the application; this moving renews its lease */
     uint32_t polls_to_lease; /* a few polls do not make a program that keeps polling */

@@ -4,11 +4,7 @@
 
 #include "core/adapter.h"
 
-enum {
-    /* CQs settle in the low shards first, so this one is seldom leased or contended. */
-    MANAGEMENT_SHARD = SHARD_COUNT - 1,
-    MAX_BACKLOG = 1 << 16,
-};
+enum { MAX_BACKLOG = 1 << 16 };
 
 struct correspondent {
     struct management *management;
@@ -20,7 +16,7 @@ struct correspondent {
 struct waiting_mad {
     struct list node;
     uint8_t port;
-    char bytes[MAD_BYTES];
+    struct mad mad;
 };
 
 /* Only the member and the shard matter: the packet's opcode says that it is for QP 1. */
@@ -29,17 +25,21 @@ static uint32_t management_qpn(uint32_t member)
     return qpn_make(member, MANAGEMENT_SHARD, 0);
 }
 
-static int send_now(struct route *route, uint8_t port, const void *mad)
+static int send_now(struct route *route, uint8_t port, const struct mad *mad, uint32_t psn)
 {
+    if (HOOK_ANY(port_is_cut, port))
+        return 0;
     struct packet packet = {
         .opcode = PACKET_MAD,
         .transport = IBV_QPT_UD,
         .dest_port = port,
-        .length = MAD_BYTES,
+        .length = sizeof *mad,
         .dest_qpn = route->dest_qpn & QPN_MASK,
-        .source_qpn = route->source_qpn,
+        .source_qpn = route->source_qpn & QPN_MASK,
+        .psn = psn & PSN_MASK,
     };
-    int error = route->link->ops->send(route, &packet, &(struct iovec){(void *)mad, MAD_BYTES}, 1);
+    int error =
+        route->link->ops->send(route, &packet, &(struct iovec){(void *)mad, sizeof *mad}, 1);
     route->link->ops->flush(route);
     return error;
 }
@@ -56,12 +56,12 @@ static void on_writable(struct route *route)
 {
     struct correspondent *correspondent = CONTAINER_OF(route, struct correspondent, route);
     LIST_FOR_EACH (node, &correspondent->backlog) {
-        struct waiting_mad *mad = CONTAINER_OF(node, struct waiting_mad, node);
-        if (send_now(route, mad->port, mad->bytes) == -EAGAIN)
+        struct waiting_mad *waiting = CONTAINER_OF(node, struct waiting_mad, node);
+        if (send_now(route, waiting->port, &waiting->mad, 0) == -EAGAIN)
             return;
         list_remove(node);
         correspondent->backlog_count--;
-        free(mad);
+        free(waiting);
     }
 }
 
@@ -90,14 +90,16 @@ static struct correspondent *find_correspondent(struct management *management, u
     return correspondent;
 }
 
-int management_send(struct management *management, uint32_t member, uint8_t port, const void *mad)
+int management_send(struct management *management, uint32_t member, uint8_t port,
+                    const struct mad *mad)
 {
     if (member >= MEMBER_SLOTS)
         return -EHOSTUNREACH;
     struct correspondent *correspondent = find_correspondent(management, member);
     if (!correspondent || correspondent->backlog_count == MAX_BACKLOG)
         return -ENOMEM;
-    int error = correspondent->backlog_count ? -EAGAIN : send_now(&correspondent->route, port, mad);
+    int error =
+        correspondent->backlog_count ? -EAGAIN : send_now(&correspondent->route, port, mad, 0);
     if (error != -EAGAIN)
         return error ? -EHOSTUNREACH : 0;
 
@@ -105,28 +107,69 @@ int management_send(struct management *management, uint32_t member, uint8_t port
     if (!waiting)
         return -ENOMEM;
     waiting->port = port;
-    memcpy(waiting->bytes, mad, MAD_BYTES);
+    waiting->mad = *mad;
     list_append(&correspondent->backlog, &waiting->node);
     correspondent->backlog_count++;
     return 0;
 }
 
+void management_watch(struct management *management, uint32_t member)
+{
+    struct correspondent *correspondent = find_correspondent(management, member % MEMBER_SLOTS);
+    if (correspondent)
+        correspondent->route.link->ops->connect(&correspondent->route);
+}
+
+const union ibv_gid *management_wire_to(struct management *management, uint32_t member)
+{
+    const struct adapter *adapter = home_adapter(&management->home);
+    struct link *link = adapter_link_to(adapter, &(struct path){0}, management_qpn(member));
+    return link == adapter->wire ? roce_address(link) : NULL;
+}
+
+void management_send_by_wire(struct management *management, uint32_t member, uint8_t port,
+                             const struct mad *mad)
+{
+    const struct adapter *adapter = home_adapter(&management->home);
+    if (!adapter->wire)
+        return;
+    struct route route;
+    route_init(&route, adapter->wire, &careless_route_owner,
+               management_qpn(adapter->member.roster.member));
+    route.dest_qpn = management_qpn(member);
+    route.path = &(struct path){.dgid = mad->host,
+                                .remote = !gid_equal(&mad->host, roce_address(adapter->wire))};
+    send_now(&route, port, mad, management->next_psn++);
+    route.link->ops->disconnect(&route);
+}
+
 struct answer management_on_packet(struct management *management, const struct packet *packet,
                                    const void *payload)
 {
-    uint32_t member = qpn_member(packet->source_qpn);
-    if (qpn_shard(packet->dest_qpn) != MANAGEMENT_SHARD || packet->length != MAD_BYTES ||
-        !management->client)
+    struct mad mad;
+    uint8_t port = packet->dest_port == ANY_PORT ? 0 : packet->dest_port;
+    if (qpn_shard(packet->dest_qpn) != MANAGEMENT_SHARD || packet->length != sizeof mad ||
+        !management->client || HOOK_ANY(port_is_cut, port))
         return (struct answer){.kind = ANSWER_NONE};
 
-    /* A route back is how we learn of the sender's end. */
-    struct correspondent *correspondent = find_correspondent(management, member);
-    if (correspondent)
-        correspondent->route.link->ops->connect(&correspondent->route);
-    char mad[MAD_BYTES];
-    memcpy(mad, payload, sizeof mad);
-    management->client->receive(management->client, member, packet->dest_port, mad);
+    uint32_t member = qpn_member(packet->source_qpn);
+    if (member)
+        management_watch(management, member);
+    memcpy(&mad, payload, sizeof mad);
+    management->client->receive(management->client, member, port, &mad);
     return (struct answer){.kind = ANSWER_ACCEPTED};
+}
+
+int management_serve(struct management *management, struct management_client *client)
+{
+    struct adapter *adapter = home_adapter(&management->home);
+    int error = adapter_listen(adapter, MANAGEMENT_SHARD);
+    if (error)
+        return error;
+    management->client = client;
+    const struct roster *roster = &adapter->member.roster;
+    roster->stations[roster->member].takes_mads = true;
+    return 0;
 }
 
 void management_init(struct adapter *adapter)

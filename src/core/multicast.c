@@ -143,6 +143,7 @@ struct answer multicast_on_packet(struct adapter *adapter, const struct packet *
         struct qp *qp = attachment->qp;
         bool is_own_echo = qp->blocks_own_multicast && packet->source_qpn == qp->driver.qpn;
         if (is_in_group(attachment, &mgid) && qp_can_receive(qp) && !is_own_echo &&
+            !HOOK_ANY(port_is_cut, qp->port->index) &&
             responder_on_request(qp, &datagram, (const char *)payload + sizeof mgid).kind ==
                 ANSWER_ACCEPTED)
             qp_count_received(qp, &datagram);

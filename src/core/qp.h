@@ -108,6 +108,12 @@ static inline void qp_start_timer(struct qp *qp, struct timer *timer, uint64_t d
     engine_start_timer(home_engine(&qp->home), timer, delay);
 }
 
+static inline enum ibv_mtu qp_port_mtu(const struct qp *qp)
+{
+    return atomic_load_explicit(&CONTAINER_OF(qp->port, struct device, port)->mtu,
+                                memory_order_relaxed);
+}
+
 static inline bool qp_is_reliable(const struct qp *qp)
 {
     return transport_is_reliable(qp->transport);
@@ -133,7 +139,7 @@ static inline struct packet qp_packet(const struct qp *qp, enum packet_opcode op
         .mtu = (uint8_t)qp->attr.path_mtu,
         .dest_port = qp->path.dest_port,
         .dest_qpn = qp->route.dest_qpn & QPN_MASK,
-        .source_qpn = qp->driver.qpn,
+        .source_qpn = qp->driver.qpn & QPN_MASK,
         .psn = psn,
     };
 }

@@ -5,7 +5,7 @@
 
 #include "core/qp_transitions.h"
 
-enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7, STRAGGLER_ROUNDS = 16 };
+enum { MAX_RETRIES = 7, STRAGGLER_ROUNDS = 16 };
 
 void qp_publish(struct qp *qp)
 {
@@ -19,6 +19,7 @@ void qp_publish(struct qp *qp)
     if (qp->attr.max_dest_rd_atomic == 0 ||
         qp->driver.model->profile.device.atomic_cap == IBV_ATOMIC_NONE)
         rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
+    published->on_wire = qp->route.link == qp->adapter->wire;
     published->dgid = qp->path.dgid;
     published->dest_port = qp->path.dest_port;
     published->timeout = qp->attr.timeout;
@@ -37,7 +38,7 @@ static void set_state(struct qp *qp, enum ibv_qp_state state)
 /* Once a verb has closed a QP, no peer's short cut goes through it. */
 static void revoke_short_cuts(struct qp *qp)
 {
-    struct link *link = qp->route.link;
+    struct link *link = qp->adapter->link;
     link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
 }
 
@@ -73,7 +74,7 @@ void qp_default_attributes(struct qp *qp)
     /* TCP would do the retrying. It gives up on a dead peer, and never on a slow one. */
     qp->attr.timeout = 14;
     qp->attr.retry_cnt = qp->attr.rnr_retry = MAX_RETRIES;
-    qp->attr.path_mtu = PORT_MTU;
+    qp->attr.path_mtu = qp_port_mtu(qp);
     qp->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     qp->attr.max_rd_atomic = 1;
     qp->attr.max_dest_rd_atomic = (uint8_t)qp->driver.model->profile.device.max_qp_rd_atom;
@@ -91,14 +92,10 @@ void qp_reset(struct qp *qp, bool destroying)
     requester_stop(qp);
     requester_init(qp);
     qp->route.link->ops->disconnect(&qp->route);
+    qp->route.link = qp->adapter->link;
     qp_default_attributes(qp);
     qp->published->expected_psn = 0;
     qp->published->failure = qp->published->refusal = qp->published->has_waited = 0;
-}
-
-static bool exceeds(unsigned mask, unsigned bit, unsigned value, unsigned limit)
-{
-    return (mask & bit) && value > limit;
 }
 
 static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
@@ -107,18 +104,9 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, uns
     if ((mask & IBV_QP_ALT_PATH) ||
         ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
         return -EOPNOTSUPP;
-    bool invalid =
-        ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->driver.state) ||
-        ((mask & IBV_QP_PORT) && attr->port_num != 1) ||
-        exceeds(mask, IBV_QP_PKEY_INDEX, attr->pkey_index, 0) ||
-        exceeds(mask, IBV_QP_PATH_MTU, attr->path_mtu - IBV_MTU_256, PORT_MTU - IBV_MTU_256) ||
-        exceeds(mask, IBV_QP_TIMEOUT, attr->timeout, MAX_TIMER_CODE) ||
-        exceeds(mask, IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer, MAX_TIMER_CODE) ||
-        exceeds(mask, IBV_QP_RETRY_CNT, attr->retry_cnt, MAX_RETRIES) ||
-        exceeds(mask, IBV_QP_RNR_RETRY, attr->rnr_retry, MAX_RETRIES) ||
-        exceeds(mask, IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, device->max_qp_init_rd_atom) ||
-        exceeds(mask, IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, device->max_qp_rd_atom);
-    return invalid ? -EINVAL : 0;
+    struct attribute_range bad;
+    return qp_find_bad_value(device, qp->driver.state, qp_port_mtu(qp), attr, mask, &bad) ? -EINVAL
+                                                                                          : 0;
 }
 
 static void store_values(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned mask)
@@ -152,17 +140,33 @@ static void store_values(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
     to->dest_qp_num &= QPN_MASK;
 }
 
+static int connect_route(struct qp *qp, uint32_t dest_qpn, enum ibv_mtu mtu)
+{
+    struct route *route = &qp->route;
+    route->link = adapter_link_to(qp->adapter, &qp->path, dest_qpn);
+    route->dest_qpn = dest_qpn;
+    route->path = &qp->path;
+    route->transport = qp->transport;
+    route->mtu = (uint8_t)mtu;
+    return route->link->ops->connect(route);
+}
+
 /* The last step that can fail, so that a refused change leaves the QP as it was. */
 static int take_address(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
 {
     struct path path = qp->path;
     int error = mask & IBV_QP_AV ? path_resolve(&path, qp->port, &attr->ah_attr) : 0;
-    if (!error && (mask & IBV_QP_DEST_QPN)) {
-        qp->route.dest_qpn = attr->dest_qp_num & QPN_MASK;
-        error = qp->route.link->ops->connect(&qp->route);
-    }
-    if (!error)
-        qp->path = path;
+    if (error)
+        return error;
+    struct path before = qp->path;
+    qp->path = path;
+    if (mask & IBV_QP_DEST_QPN)
+        error = connect_route(qp, attr->dest_qp_num & QPN_MASK,
+                              mask & IBV_QP_PATH_MTU ? attr->path_mtu : qp->attr.path_mtu);
+    else if (qp->driver.type == IBV_QPT_UD && (mask & IBV_QP_PORT))
+        error = adapter_listen(qp->adapter, qpn_shard(qp->driver.qpn));
+    if (error)
+        qp->path = before;
     return error;
 }
 
@@ -266,7 +270,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
     attr->rq_psn = qp->published->expected_psn;
     attr->sq_draining = qp->requester.draining;
     if (qp->driver.type == IBV_QPT_UD)
-        attr->path_mtu = PORT_MTU;
+        attr->path_mtu = qp_port_mtu(qp);
     engine_unlock(engine);
 
     *init_attr = (struct ibv_qp_init_attr){

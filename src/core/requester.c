@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "core/grh.h"
 #include "core/qp.h"
 #include "core/window.h"
+#include "link/grh.h"
 
 #define UNRELIABLE_STALL SECOND
 
@@ -57,7 +57,7 @@ static void run_locally(struct qp *qp, struct send_wqe *wqe)
 /* A message of several fragments is checked whole, so that none of a bad one is sent. */
 static void check_locally(const struct qp *qp, struct send_wqe *wqe)
 {
-    uint32_t limit = qp->driver.type == IBV_QPT_UD ? mtu_bytes(PORT_MTU) : MAX_MESSAGE_BYTES;
+    uint32_t limit = qp->driver.type == IBV_QPT_UD ? mtu_bytes(qp_port_mtu(qp)) : MAX_MESSAGE_BYTES;
     if (wqe->length > limit || (opcode_is_atomic(wqe->opcode) && wqe->length != ATOMIC_BYTES)) {
         wqe->status = IBV_WC_LOC_LEN_ERR;
     } else if (wqe->length > qp->route.link->max_payload || opcode_has_response(wqe->opcode)) {
@@ -70,6 +70,8 @@ static void check_locally(const struct qp *qp, struct send_wqe *wqe)
 /* On iWARP, a READ that is done at once would leave later work nothing to overtake. */
 static bool may_take_short_cut(const struct qp *qp, const struct send_wqe *wqe)
 {
+    if (!qp->route.link->ops->copy)
+        return false;
     if (wqe->opcode == IBV_WR_RDMA_READ)
         return !qp->is_iwarp || qp->requester.started == qp->driver.send_queue->posted;
     return wqe->opcode == IBV_WR_RDMA_WRITE || opcode_is_atomic(wqe->opcode);
@@ -136,9 +138,7 @@ static ALWAYS_INLINE struct packet request_packet(const struct qp *qp, const str
     if (UNLIKELY(qp->is_iwarp))
         packet.flags |= PACKET_ANY_PSN;
     if (UNLIKELY(qp->transport == IBV_QPT_XRC_SEND))
-        packet.srq = wqe->srq_number >> QPN_LOCAL_BITS == qpn_member(packet.dest_qpn)
-                         ? (uint16_t)qpn_local(wqe->srq_number)
-                         : NO_SRQ;
+        packet_set_srq(&packet, wqe->srq_number);
     packet.remote.address = wqe->remote.address + offset;
     packet.remote.key = wqe->remote.key;
     packet.remote.total = wqe->length - offset;
@@ -178,6 +178,8 @@ static bool send_packet(struct qp *qp, const struct packet *packet, const struct
         return false;
     if (UNLIKELY(requester_is_waiting(&qp->requester, WAITING_FOR_ROOM)))
         timer_stop(&qp->requester.timer);
+    if (UNLIKELY(qp->route.window))
+        pacing_on_send(qp, packet);
     return true;
 }
 
@@ -190,7 +192,8 @@ static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
         struct buffers buffers;
         buffers_init(&buffers);
         uint32_t length = min_u32(wqe->length - *offset, qp->route.link->max_payload);
-        if (!load(qp, wqe, *offset, length, &buffers))
+        if ((UNLIKELY(qp->route.window) && !pacing_admits(qp, wqe, &length)) ||
+            !load(qp, wqe, *offset, length, &buffers))
             return false;
         struct packet packet = request_packet(qp, wqe, *offset);
         packet.length = (uint16_t)length;
@@ -209,18 +212,26 @@ static bool send_without_data(struct qp *qp, const struct send_wqe *wqe)
     struct atomic_operands operands = {wqe->remote.compare_add, wqe->remote.swap};
     struct iovec piece = {&operands, sizeof operands};
     bool has_operands = opcode_has_operands(wqe->opcode);
-    struct packet packet = request_packet(qp, wqe, qp->requester.offset);
-    packet.flags |= PACKET_FIRST | PACKET_LAST;
-    packet.length = has_operands ? sizeof operands : 0;
-    return send_packet(qp, &packet, &piece, has_operands);
+    uint32_t *offset = &qp->requester.offset;
+    do {
+        struct packet packet = request_packet(qp, wqe, *offset);
+        packet.flags |= PACKET_FIRST | PACKET_LAST;
+        packet.length = has_operands ? sizeof operands : 0;
+        if ((qp->route.window && !pacing_admits(qp, wqe, &packet.remote.total)) ||
+            !send_packet(qp, &packet, &piece, has_operands))
+            return false;
+        *offset += packet.remote.total;
+    } while (!has_operands && *offset < wqe->length);
+    return true;
 }
 
-static void aim_at(struct route *route, uint32_t dest_qpn)
+static void aim_at(struct route *route, struct link *link, uint32_t dest_qpn)
 {
-    if (route->dest_qpn == dest_qpn)
+    if (route->dest_qpn == dest_qpn && route->link == link)
         return;
     route->link->ops->flush(route);
     route->link->ops->disconnect(route);
+    route->link = link;
     route->dest_qpn = dest_qpn;
 }
 
@@ -235,7 +246,7 @@ static bool send_to_group(struct qp *qp, const union ibv_gid *mgid, struct packe
          (*listener = group_next_listener(groups, group_bucket(mgid), *listener)) < GROUP_LISTENERS;
          ++*listener) {
         packet->dest_qpn = qpn_make(*listener / SHARD_COUNT, *listener % SHARD_COUNT, 0) & QPN_MASK;
-        aim_at(&qp->route, packet->dest_qpn);
+        aim_at(&qp->route, qp->adapter->link, packet->dest_qpn);
         if (!send_packet(qp, packet, buffers->pieces, buffers->count))
             return false;
     }
@@ -267,9 +278,11 @@ static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
     packet.datagram.qkey = wqe->datagram.qkey & OWN_QKEY_BIT ? qp->attr.qkey : wqe->datagram.qkey;
     packet.datagram.slid = qp->port->lid;
     packet.datagram.sl = path->sl;
+    packet.datagram.source_port = qp->port->index;
     if (to_group)
         return send_to_group(qp, &path->dgid, &packet, &buffers);
-    aim_at(&qp->route, packet.dest_qpn);
+    aim_at(&qp->route, adapter_link_to(qp->adapter, path, packet.dest_qpn), packet.dest_qpn);
+    qp->route.path = path;
     return send_packet(qp, &packet, buffers.pieces, buffers.count);
 }
 
@@ -372,6 +385,8 @@ static bool transmit(struct qp *qp, struct send_wqe *wqe, uint32_t *copy_allowan
     if (qp->driver.type == IBV_QPT_UD)
         return send_datagram(qp, wqe);
     if (UNLIKELY(opcode_is_local(wqe->opcode)))
+        return true;
+    if (UNLIKELY(qp->route.window) && pacing_skip_answered(qp, wqe))
         return true;
     return wqe->opcode == IBV_WR_RDMA_READ || opcode_has_operands(wqe->opcode)
                ? send_without_data(qp, wqe)

@@ -1,5 +1,6 @@
-/* The half of a QP that runs its send queue: requester.c sends, and requester_answers.c
- * completes, retries and fails. Everything here needs the engine's lock. */
+/* The half of a QP that runs its send queue: requester.c sends, requester_answers.c
+ * completes, retries and fails, and requester_pacing.c does what only a lossy link needs.
+ * Everything here needs the engine's lock. */
 #pragma once
 
 #include "base/timer.h"
@@ -8,6 +9,8 @@
 #include "model/work_queue.h"
 
 struct qp;
+
+enum { TIMEOUT_UNIT_NS = 4096 };
 
 /* What the timer is running for. */
 enum requester_wait {
@@ -59,6 +62,30 @@ void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanosecond
 void requester_on_loss(struct qp *qp);
 void requester_on_answer(struct qp *qp, struct answer answer);
 void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload);
+
+/* The first PSN whose answer, or response, is still to come. */
+uint32_t requester_awaited_psn(const struct qp *qp);
+
+/* Everything from `psn` on, which lies in the WQE at `position`, will be sent again. */
+void requester_go_back(struct qp *qp, uint32_t position, uint32_t psn);
+
+/* requester_pacing.c, for a route that has a window */
+
+/* Moves past what has been answered since we went back. Returns whether that is all of the WQE. */
+bool pacing_skip_answered(struct qp *qp, const struct send_wqe *wqe);
+
+/* Whether the WQE may go on now, and with how much of `length`. */
+bool pacing_admits(const struct qp *qp, const struct send_wqe *wqe, uint32_t *length);
+void pacing_on_send(struct qp *qp, const struct packet *packet);
+
+/* Takes note of any progress, and keeps the timer running. */
+void pacing_follow(struct qp *qp);
+
+/* The responder has spoken of `psn`, so any response that it owed before that is lost. */
+void pacing_on_heard(struct qp *qp, uint32_t psn);
+
+/* Returns whether the QP's own timeout is over, so that sending again counts as a retry. */
+bool pacing_on_silence(struct qp *qp);
 
 static inline bool requester_is_waiting(const struct requester *requester, enum requester_wait wait)
 {

@@ -3,7 +3,7 @@
 #include "core/qp.h"
 #include "model/driver.h"
 
-enum { RETRY_FOR_EVER = 7, TIMEOUT_UNIT_NS = 4096 };
+enum { RETRY_FOR_EVER = 7 };
 
 /* The specification's RNR timer: code 1 is 10 us, each second code from 2 on doubles 20 or 30 us,
  * and code 0 comes after 31. */
@@ -126,11 +126,12 @@ static bool find_position(const struct qp *qp, uint32_t psn, uint32_t *position)
     return false;
 }
 
-/* Goes back, to send everything from `psn` on again. */
-static void go_back(struct qp *qp, uint32_t position, uint32_t psn)
+void requester_go_back(struct qp *qp, uint32_t position, uint32_t psn)
 {
     const struct send_wqe *wqe = send_wqe_at(qp->driver.send_queue, position);
     qp->route.link->ops->forget(&qp->route);
+    if (qp->route.window)
+        send_window_go_back(qp->route.window, psn);
     timer_stop(&qp->requester.timer);
     qp->requester.next = position;
     qp->requester.offset = psn_distance(wqe->first_psn, psn) << mtu_shift(qp->attr.path_mtu);
@@ -147,13 +148,16 @@ static void fail_at(struct qp *qp, uint32_t position, enum ibv_wc_status status)
 static void retry(struct qp *qp, uint32_t position, uint32_t psn)
 {
     if (qp->requester.retries++ < qp->attr.retry_cnt)
-        go_back(qp, position, psn);
+        requester_go_back(qp, position, psn);
     else
         fail_at(qp, qp->driver.send_queue->finished, IBV_WC_RETRY_EXC_ERR);
 }
 
-static uint32_t next_response_psn(const struct qp *qp, const struct send_wqe *oldest)
+uint32_t requester_awaited_psn(const struct qp *qp)
 {
+    const struct send_wqe *oldest = oldest_wqe(qp);
+    if (!has_outstanding(qp) || !opcode_has_response(oldest->opcode))
+        return qp->requester.acked_psn;
     return psn_add(oldest->first_psn,
                    qp->requester.response_offset >> mtu_shift(qp->attr.path_mtu));
 }
@@ -162,15 +166,19 @@ static void on_timer(struct timer *timer)
 {
     struct qp *qp = CONTAINER_OF(timer, struct qp, requester.timer);
     if (qp->requester.wait == WAITING_FOR_ANSWER) {
-        const struct send_wqe *oldest = oldest_wqe(qp);
-        qp->counters->timeouts++;
-        retry(qp, qp->driver.send_queue->finished,
-              opcode_has_response(oldest->opcode) ? next_response_psn(qp, oldest)
-                                                  : qp->requester.acked_psn);
+        uint32_t oldest = qp->driver.send_queue->finished;
+        if (!qp->route.window || pacing_on_silence(qp)) {
+            qp->counters->timeouts++;
+            retry(qp, oldest, requester_awaited_psn(qp));
+        } else {
+            requester_go_back(qp, oldest, requester_awaited_psn(qp));
+        }
         requester_retire(qp);
     } else if (qp->requester.wait == WAITING_FOR_ROOM) {
         qp->route.link->ops->give_up(&qp->route);
     }
+    if (qp->route.window)
+        pacing_follow(qp);
     requester_run(qp);
 }
 
@@ -187,7 +195,9 @@ static void publish_wait(struct qp *qp, enum requester_wait wait)
 
 void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanoseconds)
 {
-    publish_wait(qp, wait);
+    /* On a lossy link, waiting for an answer is nothing unusual until it has been in vain. */
+    if (!qp->route.window || wait != WAITING_FOR_ANSWER || qp->route.window->silences > 0)
+        publish_wait(qp, wait);
     qp->requester.wait = (uint8_t)wait;
     qp_start_timer(qp, &qp->requester.timer, nanoseconds);
 }
@@ -199,7 +209,9 @@ void requester_on_loss(struct qp *qp)
      */
     bool will_send_again = timer_is_running(&requester->timer) &&
                            (requester->wait != WAITING_FOR_TURN || requester->copying);
-    if (has_outstanding(qp) && qp->attr.timeout != 0 && !will_send_again)
+    if (qp->route.window)
+        pacing_follow(qp);
+    else if (has_outstanding(qp) && qp->attr.timeout != 0 && !will_send_again)
         requester_wait(qp, WAITING_FOR_ANSWER, (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout);
     else if (has_outstanding(qp) && !will_send_again)
         publish_wait(qp, WAITING_FOR_ANSWER);
@@ -207,19 +219,41 @@ void requester_on_loss(struct qp *qp)
 
 static void on_no_receive(struct qp *qp, uint32_t position, struct answer answer)
 {
+    struct send_window *window = qp->route.window;
+    if (window) {
+        /* It answers a copy of the request that we are already waiting to repeat. */
+        if (requester_is_waiting(&qp->requester, WAITING_FOR_RECEIVE))
+            return;
+        send_window_on_refusal(window);
+        window->deadline = 0;
+    }
     qp->counters->rnr_refusals++;
     if (qp->attr.rnr_retry != RETRY_FOR_EVER && qp->requester.rnr_retries++ >= qp->attr.rnr_retry) {
         fail_at(qp, position, IBV_WC_RNR_RETRY_EXC_ERR);
         return;
     }
     qp->requester.retries = 0;
-    go_back(qp, position, answer.psn);
+    requester_go_back(qp, position, answer.psn);
     requester_wait(qp, WAITING_FOR_RECEIVE, rnr_delay(answer.rnr_timer));
+}
+
+static void on_gap(struct qp *qp, uint32_t position, uint32_t psn)
+{
+    requester_retire(qp);
+    if (qp->route.window) {
+        /* It may go further back than `psn`. */
+        pacing_on_heard(qp, psn);
+        if (!send_window_on_gap(qp->route.window))
+            return;
+    }
+    if (qp_can_send(qp))
+        retry(qp, position, psn);
 }
 
 /* Returns false if the refusal names nothing that we could act on. */
 static bool on_refusal(struct qp *qp, struct answer answer)
 {
+    HOOK(refusal_heard, qp, &answer);
     uint32_t position;
     if (!find_position(qp, answer.psn, &position))
         return false;
@@ -231,9 +265,8 @@ static bool on_refusal(struct qp *qp, struct answer answer)
         return unacknowledged;
     case ANSWER_BAD_SEQUENCE:
         qp->counters->sequence_errors++;
-        requester_retire(qp);
-        if (unacknowledged && qp_can_send(qp))
-            retry(qp, position, answer.psn);
+        if (unacknowledged)
+            on_gap(qp, position, answer.psn);
         return unacknowledged;
     case ANSWER_INVALID_REQUEST:
         fail_at(qp, position, IBV_WC_REM_INV_REQ_ERR);
@@ -265,7 +298,9 @@ void requester_on_answer(struct qp *qp, struct answer answer)
     }
     if (qp_can_send(qp))
         requester_retire(qp);
-    if (UNLIKELY(lost) && qp_can_send(qp))
+    if (UNLIKELY(qp->route.window))
+        pacing_on_heard(qp, psn_add(answer.psn, answer.kind == ANSWER_ACCEPTED));
+    else if (UNLIKELY(lost) && qp_can_send(qp))
         requester_on_loss(qp);
     requester_run(qp);
 }
@@ -276,9 +311,11 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
     uint32_t left = wqe->length - qp->requester.response_offset;
     if ((packet->opcode == PACKET_ATOMIC_RESPONSE) != opcode_is_atomic(wqe->opcode))
         return false;
-    if (packet->flags & PACKET_LAST)
+    /* On a lossy link, each piece of a READ has a last response. */
+    if ((packet->flags & PACKET_LAST) && (!qp->route.window || packet->length >= left))
         return packet->length == left;
-    return packet->length < left && packet->length % mtu_bytes(qp->attr.path_mtu) == 0;
+    return packet->length > 0 && packet->length < left &&
+           packet->length % mtu_bytes(qp->attr.path_mtu) == 0;
 }
 
 static void store_response(struct qp *qp, struct send_wqe *wqe, const struct packet *packet,
@@ -299,7 +336,7 @@ static void store_response(struct qp *qp, struct send_wqe *wqe, const struct pac
     }
     requester->response_offset += packet->length;
     note_progress(requester);
-    if (packet->flags & PACKET_LAST) {
+    if (requester->response_offset == wqe->length) {
         acknowledge_before(requester, wqe->first_psn + wqe->psn_count);
         wqe->responded = true;
         requester->responses_due--;
@@ -314,13 +351,17 @@ void requester_on_response(struct qp *qp, const struct packet *packet, const voi
     /* A response also acknowledges the requests before its own. */
     acknowledge_before(&qp->requester, packet->psn);
     requester_retire(qp);
-    if (!qp_can_send(qp) || !has_outstanding(qp))
-        return;
     struct send_wqe *wqe = oldest_wqe(qp);
-    if (!opcode_has_response(wqe->opcode) || packet->psn != next_response_psn(qp, wqe))
-        return;
-    store_response(qp, wqe, packet, payload);
-    requester_retire(qp);
+    if (qp_can_send(qp) && has_outstanding(qp) && packet->psn == requester_awaited_psn(qp)) {
+        if (opcode_has_response(wqe->opcode))
+            store_response(qp, wqe, packet, payload);
+        else if (opcode_has_operands(wqe->opcode))
+            /* A wire answers FLUSH and ATOMIC_WRITE with an empty response. */
+            acknowledge_before(&qp->requester, packet->psn + 1);
+        requester_retire(qp);
+    }
+    if (qp->route.window)
+        pacing_on_heard(qp, packet->psn);
     requester_run(qp);
 }
 

@@ -14,6 +14,7 @@ static enum ibv_event_type event_for(const struct qp *qp, const struct packet *p
 
 struct answer responder_refuse(struct qp *qp, const struct packet *packet, enum answer_kind kind)
 {
+    HOOK(refusing, qp, packet, kind);
     qp->responder.in_message = false;
     if (!qp_is_reliable(qp))
         return DROPPED;

@@ -63,8 +63,8 @@ void responder_reset(struct qp *qp);
 struct answer responder_on_send(struct qp *qp, const struct packet *packet, const void *payload);
 struct answer responder_on_datagram(struct qp *qp, const struct packet *packet,
                                     const void *payload);
-bool responder_take_receive(struct qp *qp);
-struct answer responder_lack_receive(struct qp *qp, const struct packet *packet);
+/* Takes the receive that a WRITE with immediate data ends in. */
+struct answer responder_take_for_immediate(struct qp *qp, const struct packet *packet);
 struct answer responder_advance_message(struct qp *qp, const struct packet *packet,
                                         uint32_t offset);
 

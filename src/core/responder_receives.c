@@ -1,9 +1,9 @@
 /* The responder's use of receives. */
 #include "core/responder.h"
 
-#include "core/grh.h"
 #include "core/qp.h"
 #include "core/window.h"
+#include "link/grh.h"
 
 /* An unreliable message that finds no receive is lost. But the service thread takes over from a
  * receiver that is merely descheduled, and would then lose a stream that a machine with cores to
@@ -11,7 +11,7 @@
 #define HOLD_PERIOD MILLISECOND
 enum { MAX_HOLDS = 250 };
 
-bool responder_take_receive(struct qp *qp)
+static bool take_receive(struct qp *qp)
 {
     struct responder *responder = &qp->responder;
     struct qp *sink = responder->sink;
@@ -32,7 +32,7 @@ static void on_hold_timer(struct timer *timer)
     CONTAINER_OF(timer, struct responder, hold_timer)->holds++;
 }
 
-struct answer responder_lack_receive(struct qp *qp, const struct packet *packet)
+static struct answer lack_receive(struct qp *qp, const struct packet *packet)
 {
     struct responder *responder = &qp->responder;
     qp->counters->receives_lacked += qp_is_reliable(qp);
@@ -86,6 +86,30 @@ static struct completion arrival(const struct qp *qp, const struct packet *packe
     };
 }
 
+static COLD struct answer fail_receive(struct qp *qp, const struct packet *packet,
+                                       enum ibv_wc_status status, enum access_fault fault)
+{
+    complete_receive(qp, &(struct completion){.status = (uint8_t)status,
+                                              .fault = (uint8_t)fault,
+                                              .opcode = IBV_WC_RECV});
+    qp->published->failure = (uint8_t)status;
+    qp->counters->responder_errors++;
+    qp_enter_error(qp);
+    return (struct answer){
+        .kind = status == IBV_WC_LOC_LEN_ERR ? ANSWER_INVALID_REQUEST : ANSWER_OPERATION_ERROR,
+        .psn = packet->psn,
+    };
+}
+
+struct answer responder_take_for_immediate(struct qp *qp, const struct packet *packet)
+{
+    if (!take_receive(qp))
+        return lack_receive(qp, packet);
+    enum ibv_wc_status status = IBV_WC_SUCCESS;
+    HOOK(receive_starting, qp, packet, &status);
+    return status == IBV_WC_SUCCESS ? ACCEPTED : fail_receive(qp, packet, status, ACCESS_GRANTED);
+}
+
 /* Stores the payload in the receive at `offset`. A failure completes it and fails the QP. */
 static struct answer store_in_receive(struct qp *qp, const struct packet *packet,
                                       const void *payload, uint32_t offset)
@@ -104,16 +128,7 @@ static struct answer store_in_receive(struct qp *qp, const struct packet *packet
             return ACCEPTED;
         status = IBV_WC_LOC_PROT_ERR;
     }
-    complete_receive(qp, &(struct completion){.status = (uint8_t)status,
-                                              .fault = (uint8_t)buffers.fault,
-                                              .opcode = IBV_WC_RECV});
-    qp->published->failure = (uint8_t)status;
-    qp->counters->responder_errors++;
-    qp_enter_error(qp);
-    return (struct answer){
-        .kind = status == IBV_WC_LOC_LEN_ERR ? ANSWER_INVALID_REQUEST : ANSWER_OPERATION_ERROR,
-        .psn = packet->psn,
-    };
+    return fail_receive(qp, packet, status, buffers.fault);
 }
 
 static uint8_t datagram_sl(const struct qp *qp, const struct packet *packet, const void *payload)
@@ -129,10 +144,10 @@ struct answer responder_on_datagram(struct qp *qp, const struct packet *packet, 
     uint32_t offset = packet->flags & PACKET_GRH ? 0 : GRH_BYTES;
     uint32_t length = offset + packet->length;
     if ((packet->opcode != PACKET_SEND && packet->opcode != PACKET_MULTICAST) ||
-        packet->datagram.qkey != qp->attr.qkey || length - GRH_BYTES > mtu_bytes(PORT_MTU))
+        packet->datagram.qkey != qp->attr.qkey || length - GRH_BYTES > mtu_bytes(MAX_MTU))
         return DROPPED;
-    if (!responder_take_receive(qp))
-        return responder_lack_receive(qp, packet);
+    if (!take_receive(qp))
+        return lack_receive(qp, packet);
     struct answer answer = store_in_receive(qp, packet, payload, offset);
     if (answer.kind == ANSWER_ACCEPTED) {
         struct completion completion = arrival(qp, packet, length);
@@ -164,8 +179,8 @@ struct answer responder_on_send(struct qp *qp, const struct packet *packet, cons
     uint32_t offset = packet->flags & PACKET_FIRST ? 0 : qp->responder.offset;
     if (UNLIKELY(offset + packet->length > MAX_MESSAGE_BYTES))
         return responder_refuse(qp, packet, ANSWER_INVALID_REQUEST);
-    if (!responder_take_receive(qp))
-        return responder_lack_receive(qp, packet);
+    if (!take_receive(qp))
+        return lack_receive(qp, packet);
     struct answer answer = store_in_receive(qp, packet, payload, offset);
     if (answer.kind != ANSWER_ACCEPTED)
         return answer;

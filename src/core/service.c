@@ -92,11 +92,12 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
     struct pollfd fds[] = {
         {.fd = adapter->service.kick_fd, .events = POLLIN},
         {.fd = adapter->member.epoll, .events = POLLIN},
+        {.fd = adapter->wire ? roce_descriptor(adapter->wire) : -1, .events = POLLIN},
     };
     struct timespec span = clock_span(timeout);
     if (ppoll(fds, ARRAY_LENGTH(fds), timeout == NEVER ? NULL : &span, NULL) <= 0)
         return WAIT_TIMED_OUT;
-    if ((fds[0].revents | fds[1].revents) & POLLNVAL)
+    if ((fds[0].revents | fds[1].revents | fds[2].revents) & POLLNVAL)
         return WAIT_FAILED;
     eventfd_t kicks;
     if (fds[0].revents)
@@ -105,6 +106,8 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
         connections_dispatch(&adapter->member);
         call_visitor(adapter);
     }
+    if (fds[2].revents)
+        roce_on_readable(adapter->wire);
     return WAIT_WOKEN;
 }
 

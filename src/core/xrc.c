@@ -168,9 +168,11 @@ int xrc_open_qp(struct context *context, const struct ibv_qp_open_attr *request,
 struct qp *xrc_find_sink(const struct qp *qp, const struct packet *packet)
 {
     const struct engine *engine = home_engine(&qp->home);
-    if (packet->srq >= QPS_PER_MEMBER || !(engine->shards & BIT_FOR(qpn_shard(packet->srq))))
+    uint32_t number = packet_srq(packet);
+    if (qpn_member(number) != qpn_member(qp->driver.qpn) ||
+        !(engine->shards & BIT_FOR(qpn_shard(number))))
         return NULL;
-    struct model_qp *driver = engine->adapter->qps[packet->srq];
+    struct model_qp *driver = engine->adapter->qps[qpn_local(number)];
     struct qp *sink = driver ? qp_of_driver(driver) : NULL;
     return sink && sink->srq && sink->xrcd && sink->xrcd->domain == qp->xrcd->domain ? sink : NULL;
 }

@@ -5,6 +5,7 @@ target_sources(adapter PRIVATE
   counters.c
   directory.c
   groups.c
+  host.c
   member.c
   message.c
   peer.c

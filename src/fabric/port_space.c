@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "base/descriptor.h"
+#include "base/file_lock.h"
 #include "fabric/address.h"
 
 /* The sparse file is a stack of layers, each with a record for every port of every space. Those
@@ -34,23 +35,11 @@ static off_t record_offset(const struct binding *binding, uint32_t layer)
 }
 
 /* Locked bytes have no bearing on the contents: first comes one for each port, then the lives. */
-static struct flock lock_on(uint64_t byte, short type)
-{
-    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
-}
-
-static int set_lock(const struct port_space *ports, int command, uint64_t byte, short type)
-{
-    struct flock lock = lock_on(byte, type);
-    return TEMP_FAILURE_RETRY(fcntl(ports->file, command, &lock)) == 0 ? 0 : -errno;
-}
-
 static bool is_alive(const struct port_space *ports, uint64_t holder)
 {
     if (holder == 0 || holder == ports->holder)
         return holder != 0;
-    struct flock lock = lock_on(PORT_COUNT + holder, F_WRLCK);
-    return fcntl(ports->file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return file_lock_is_held(ports->file, PORT_COUNT + holder);
 }
 
 int port_space_open(struct port_space *ports, const struct roster *roster, uint32_t seed)
@@ -61,7 +50,7 @@ int port_space_open(struct port_space *ports, const struct roster *roster, uint3
     ports->file = openat(roster->directory, "ports", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (ports->file < 0)
         return -errno;
-    int error = set_lock(ports, F_SETLK, PORT_COUNT + ports->holder, F_WRLCK);
+    int error = file_lock_set(ports->file, F_SETLK, PORT_COUNT + ports->holder, F_WRLCK);
     if (error)
         descriptor_close(&ports->file);
     return error;
@@ -141,15 +130,15 @@ static int find_layer(const struct port_space *ports, const struct binding *bind
 static int claim_port(const struct port_space *ports, struct binding *binding, enum claim claim)
 {
     /* A port that another process is binding is not an unused one, so there is no need to wait. */
-    int error = set_lock(ports, claim == CLAIM_UNUSED_PORT ? F_SETLK : F_SETLKW,
-                         port_index(binding), F_WRLCK);
+    int error = file_lock_set(ports->file, claim == CLAIM_UNUSED_PORT ? F_SETLK : F_SETLKW,
+                              port_index(binding), F_WRLCK);
     if (error)
-        return error == -EAGAIN || error == -EACCES ? -EADDRINUSE : error;
+        return error == -EAGAIN ? -EADDRINUSE : error;
     int layer = find_layer(ports, binding, claim);
     if (layer >= 0)
         binding->layer = (uint32_t)layer;
     error = layer < 0 ? layer : write_record(ports, binding, ports->holder);
-    set_lock(ports, F_SETLK, port_index(binding), F_UNLCK);
+    file_lock_set(ports->file, F_SETLK, port_index(binding), F_UNLCK);
     return error;
 }
 

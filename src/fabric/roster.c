@@ -11,6 +11,7 @@
 #include <sys/un.h>
 
 #include "base/descriptor.h"
+#include "base/file_lock.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "fabric/address.h"
@@ -26,6 +27,7 @@ enum { LAST_JOINED = 0, MEMBER_COUNT = LAST_MEMBER - FIRST_MEMBER + 1 };
 struct roster_file {
     uint64_t entries[MEMBER_SLOTS];
     struct group_table groups;
+    struct station stations[MEMBER_SLOTS];
 };
 
 static uint64_t read_entry(const struct roster *roster, uint32_t entry)
@@ -44,10 +46,7 @@ static int write_entry(const struct roster *roster, uint32_t entry, uint64_t val
 /* A process-owned lock, which unlike one on the open file is not shared with fork children. */
 static int set_lock(const struct roster *roster, uint32_t member, short type)
 {
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
-    if (fcntl(roster->file, F_SETLK, &lock) == 0)
-        return 0;
-    return errno == EACCES ? -EAGAIN : -errno;
+    return file_lock_set(roster->file, F_SETLK, member, type);
 }
 
 /* A socket's path has room for 107 bytes, so it goes through the directory's descriptor. */
@@ -111,7 +110,7 @@ static int claim_number(struct roster *roster)
 }
 
 /* Allocating the blocks now turns a full disk into an error, and not into a signal later. */
-static int map_groups(struct roster *roster)
+static int map_tables(struct roster *roster)
 {
     int error = posix_fallocate(roster->file, 0, sizeof(struct roster_file));
     if (error)
@@ -123,6 +122,8 @@ static int map_groups(struct roster *roster)
     madvise(file, sizeof *file, MADV_DONTFORK);
     roster->groups = &file->groups;
     group_forget_member(roster->groups, roster->member);
+    roster->stations = file->stations;
+    roster->stations[roster->member] = (struct station){0};
     return 0;
 }
 
@@ -149,7 +150,7 @@ int roster_join(struct roster *roster, const char *directory)
     roster->file = openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     int error = roster->file < 0 ? -errno : claim_number(roster);
     if (!error)
-        error = map_groups(roster);
+        error = map_tables(roster);
     if (!error)
         error = start_listening(roster);
     if (error) {
@@ -179,6 +180,11 @@ void roster_abandon(struct roster *roster)
     descriptor_close(&roster->listener);
     descriptor_close(&roster->file);
     descriptor_close(&roster->directory);
+}
+
+bool roster_is_held(const struct roster *roster, uint32_t member)
+{
+    return file_lock_is_held(roster->file, member);
 }
 
 uint64_t roster_incarnation(const struct roster *roster, uint32_t member)

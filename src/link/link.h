@@ -9,7 +9,9 @@
 #include <sys/uio.h>
 
 #include "base/list.h"
+#include "base/timer.h"
 #include "link/packet.h"
+#include "link/send_window.h"
 
 struct link;
 struct route;
@@ -26,6 +28,12 @@ struct route {
     struct link *link;
     const struct route_owner *owner;
     uint32_t source_qpn, dest_qpn;
+    /* Set while a reliable route is connected, by a link that may lose packets in silence. */
+    struct send_window *window;
+
+    /* For a link that leaves the fabric. A datagram's `path` need only last for its send(). */
+    const struct path *path;
+    uint8_t transport, mtu;
 
     /* The link's own. */
     void *carrier;
@@ -38,6 +46,10 @@ struct link_client {
     /* `packet` is a private copy whose `length` bytes of payload exist; all else is unchecked. */
     struct answer (*receive)(struct link_client *client, const struct packet *packet,
                              const void *payload);
+    /* A poll of the shard follows the timer's end. */
+    void (*start_timer)(struct link_client *client, unsigned shard, struct timer *timer,
+                        uint64_t delay);
+    void (*count_bad_packet)(struct link_client *client, unsigned shard);
 };
 
 /* How far a poll should go. It also stops after a bounded amount of work. */
@@ -46,6 +58,11 @@ struct poll_request {
     uint32_t goal;
     bool thorough; /* rely on no hint: if this finds nothing, the caller may sleep */
 };
+
+static inline bool poll_has_enough(const struct poll_request *request)
+{
+    return (int32_t)(*request->count - request->goal) >= 0;
+}
 
 /* A short cut that has been checked, and might still be taken: by a key, or by a QP. */
 struct revocation {
@@ -70,6 +87,9 @@ struct link_ops {
      * room; or another -errno if the packet is lost. */
     int (*send)(struct route *route, const struct packet *packet, const struct iovec *pieces,
                 int count);
+    /* Optional. Where the next send() of `length` bytes will put them, or NULL if that is not
+     * known. Bytes that are there already are not copied again. */
+    void *(*payload_place)(struct route *route, uint32_t length);
     /* Ends a run of sends, which may be held back until then. */
     void (*flush)(struct route *route);
     /* Sends a PACKET_ANSWER, for which there is always room. */
@@ -81,7 +101,8 @@ struct link_ops {
 
     /* A short cut: moves part of the WRITE or READ that `packet` describes, from `offset` on,
      * without the responder. `packet->psn` is what the responder should be expecting. The caller
-     * leaves room for one more piece. Returns whether all was moved; if not, send it instead. */
+     * leaves room for one more piece. Returns whether all was moved; if not, send it instead.
+     * A link that has no short cuts leaves this and the next NULL. */
     bool (*copy)(struct route *route, const struct packet *packet, uint32_t offset,
                  struct iovec *pieces, int count);
     /* The same through a mapping of the target's memory, for `pieces` that cannot fault; and an

@@ -4,8 +4,9 @@
 #include <infiniband/verbs.h>
 
 #include "base/util.h"
+#include "fabric/address.h"
 
-enum { PSN_MASK = 0xffffff, PSN_HALF = 1 << 23, NO_SRQ = 0xffff, GRH_BYTES = 40, ATOMIC_BYTES = 8 };
+enum { PSN_MASK = 0xffffff, PSN_HALF = 1 << 23, GRH_BYTES = 40, ATOMIC_BYTES = 8 };
 
 static inline uint32_t psn_add(uint32_t psn, uint32_t count)
 {
@@ -16,6 +17,11 @@ static inline uint32_t psn_add(uint32_t psn, uint32_t count)
 static inline uint32_t psn_distance(uint32_t from, uint32_t to)
 {
     return (to - from) & PSN_MASK;
+}
+
+static inline bool psn_is_after(uint32_t psn, uint32_t other)
+{
+    return psn_distance(psn, other) > PSN_HALF;
 }
 
 static inline uint32_t mtu_shift(unsigned mtu)
@@ -46,8 +52,9 @@ enum packet_opcode {
     PACKET_READ_RESPONSE,
     PACKET_ATOMIC_RESPONSE,
     PACKET_ANSWER,    /* an answer that travels by itself */
-    PACKET_MAD,       /* a management datagram, for a member's QP 1 */
+    PACKET_MAD,       /* a struct mad, for a member's QP 1 */
     PACKET_MULTICAST, /* a datagram whose payload starts with its group's GID */
+    PACKET_RELAYED,   /* one from the wire, which another shard's socket was given by mistake */
 };
 
 enum packet_flags {
@@ -91,9 +98,9 @@ struct packet {
     uint8_t transport; /* enum ibv_qp_type; XRC_SEND stands for both of XRC's */
     uint8_t mtu;       /* enum ibv_mtu */
     uint16_t length;   /* of the payload */
-    uint16_t srq;      /* XRC: qpn_local() of its number, or NO_SRQ if it is not the responder's */
+    uint16_t srq;      /* see packet_srq() */
     uint32_t dest_qpn : 24, dest_port : 8;
-    uint32_t source_qpn;
+    uint32_t source_qpn : 24, srq_high : 8;
     uint32_t psn;
     __be32 immediate;
     union {
@@ -105,11 +112,40 @@ struct packet {
         struct {
             uint32_t qkey;
             uint16_t slid;
-            uint8_t sl;
+            uint8_t sl, source_port;
         } datagram;
         struct answer answer;
     };
 };
+
+enum { UDP_BYTES = 8, BTH_BYTES = 12, DETH_BYTES = 8, IMMEDIATE_BYTES = 4, ICRC_BYTES = 4 };
+enum { MAD_BYTES = 256, MANAGEMENT_QPN = 1 };
+#define MANAGEMENT_QKEY 0x80010000U
+
+/* CQs settle in the low shards first, so this one is seldom leased or contended. */
+enum { MANAGEMENT_SHARD = SHARD_COUNT - 1 };
+
+struct mad {
+    union ibv_gid host; /* that it came from, if by the wire; otherwise zero */
+    uint8_t bytes[MAD_BYTES];
+};
+
+/* The SRQ that an XRC request names. */
+static inline uint32_t packet_srq(const struct packet *packet)
+{
+    return (uint32_t)packet->srq_high << 16 | packet->srq;
+}
+
+static inline void packet_set_srq(struct packet *packet, uint32_t number)
+{
+    packet->srq = (uint16_t)number;
+    packet->srq_high = (uint8_t)(number >> 16);
+}
+
+static inline bool packet_is_for_port(const struct packet *packet, unsigned port)
+{
+    return packet->dest_port == port || packet->dest_port == ANY_PORT;
+}
 
 static inline bool transport_is_reliable(unsigned transport)
 {

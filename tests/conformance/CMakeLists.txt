@@ -5,6 +5,12 @@ function(add_conformance_run topic name)
   cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
   add_fabric_test(NAME conformance.${name} OPTIONS ${RUN_OPTIONS}
     COMMAND $<TARGET_FILE:conformance_${topic}> ${RUN_ARGUMENTS})
+  # The first takes 2 GiB, and the second needs both sides on a CPU at once.
+  if(topic STREQUAL largest_message)
+    set_tests_properties(conformance.${name} PROPERTIES RESOURCE_LOCK memory COST 2)
+  elseif(topic STREQUAL efficiency)
+    set_tests_properties(conformance.${name} PROPERTIES PROCESSORS 4)
+  endif()
 endfunction()
 
 set(run_once

@@ -4,6 +4,19 @@
 
 #include "fabric/address.h"
 
+struct grh_fields {
+    const union ibv_gid *source, *destination;
+    bool ethernet;
+    uint8_t traffic_class, hop_limit;
+    uint16_t following_bytes;
+    uint16_t identification; /* IPv4's */
+    uint32_t flow_label;
+};
+
+/* Returns where the header starts, after any padding. */
+size_t grh_write(struct ibv_grh *grh, const struct grh_fields *fields);
+
+/* The header of a datagram that `from` sends along `path`. */
 void grh_build(struct ibv_grh *grh, const struct port_address *from, const struct path *path,
                uint32_t payload_bytes, bool immediate);
 

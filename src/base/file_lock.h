@@ -1,0 +1,29 @@
+/* Locks on single bytes of a file, which the kernel drops however their holder ends. */
+#pragma once
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <unistd.h>
+
+static inline struct flock file_lock_on(uint64_t byte, short type)
+{
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+}
+
+/* `command` is one of fcntl()'s that set a lock. Returns 0, -EAGAIN if it is held, or -errno. */
+static inline int file_lock_set(int file, int command, uint64_t byte, short type)
+{
+    struct flock lock = file_lock_on(byte, type);
+    if (TEMP_FAILURE_RETRY(fcntl(file, command, &lock)) == 0)
+        return 0;
+    return errno == EACCES ? -EAGAIN : -errno;
+}
+
+/* By another process. */
+static inline bool file_lock_is_held(int file, uint64_t byte)
+{
+    struct flock lock = file_lock_on(byte, F_WRLCK);
+    return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}

@@ -1,0 +1,71 @@
+#include "fabric/host.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+
+/* What Linux allows for the headers and the ICRC, so that our MTU is that of its devices. */
+enum { PACKET_OVERHEAD = 96 };
+
+static bool has_address(const struct ifaddrs *interface, const union ibv_gid *address)
+{
+    const void *own = interface->ifa_addr;
+    if (own && interface->ifa_addr->sa_family == AF_INET) {
+        union ibv_gid gid = gid_of_ipv4(((const struct sockaddr_in *)own)->sin_addr.s_addr);
+        return gid_equal(&gid, address);
+    }
+    return own && interface->ifa_addr->sa_family == AF_INET6 &&
+           memcmp(&((const struct sockaddr_in6 *)own)->sin6_addr, address->raw,
+                  sizeof address->raw) == 0;
+}
+
+int host_find_interface(const union ibv_gid *address)
+{
+    if (gid_is_ipv4(address) ? address->raw[IPV4_IN_GID_AT] == IN_LOOPBACKNET
+                             : memcmp(address->raw, &in6addr_loopback, sizeof address->raw) == 0)
+        return LOOPBACK_INTERFACE;
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) != 0)
+        return -errno;
+    unsigned index = 0;
+    for (const struct ifaddrs *each = interfaces; each && !index; each = each->ifa_next)
+        if (has_address(each, address))
+            index = if_nametoindex(each->ifa_name);
+    freeifaddrs(interfaces);
+    return (int)index;
+}
+
+int host_claim_interface(const union ibv_gid *address)
+{
+    int index = host_find_interface(address);
+    if (index > 0)
+        return index;
+    struct gid_text name = gid_format(address);
+    if (index < 0)
+        log_message("bad --address %s: cannot list this host's addresses: %s", name.text,
+                    strerror(-index));
+    else
+        log_message("bad --address %s: no interface of this host has it; give this side's own "
+                    "address, as 'ip address' lists it",
+                    name.text);
+    return index < 0 ? index : -EADDRNOTAVAIL;
+}
+
+enum ibv_mtu host_path_mtu(unsigned interface)
+{
+    struct ifreq request = {.ifr_ifindex = (int)interface};
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool known = ioctl(fd, SIOCGIFNAME, &request) == 0 && ioctl(fd, SIOCGIFMTU, &request) == 0;
+    descriptor_close(&fd);
+    /* Ordinary Ethernet's, if the interface has gone. */
+    int room = (known ? request.ifr_mtu : 1500) - PACKET_OVERHEAD;
+    enum ibv_mtu mtu = IBV_MTU_4096;
+    while (mtu > IBV_MTU_256 && 128 << mtu > room)
+        mtu--;
+    return mtu;
+}

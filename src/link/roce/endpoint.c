@@ -1,0 +1,146 @@
+/* Reading a socket costs a system call, so a poll seldom reads one that has long been quiet. The
+ * service thread watches those, and the sockets of shards that nobody attends. */
+#include "link/roce/endpoint.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "base/log.h"
+#include "fabric/wake.h"
+
+enum { READS_UNTIL_QUIET = 1 << 14, POLLS_PER_QUIET_READ = 64 };
+
+static int watch_socket(struct endpoint *endpoint, int operation, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLONESHOT, .data.ptr = endpoint};
+    return epoll_ctl(endpoint->link->epoll, operation, endpoint->socket.fd, &event) ? -errno : 0;
+}
+
+void endpoint_keep_watch(struct endpoint *endpoint)
+{
+    const struct inbox *inbox = &endpoint->inbox;
+    bool attended =
+        atomic_load_explicit(&endpoint->link->member->published->shards[endpoint->shard].watch,
+                             memory_order_relaxed) == WATCH_POLLING;
+    /* While a packet is held back, the client's timer brings the polls. */
+    bool reads = !inbox->holding;
+    uint32_t events =
+        reads && (!attended || endpoint->empty_reads >= READS_UNTIL_QUIET) ? EPOLLIN : 0;
+    /* A socket is nearly always writable, so this also brings a poll for work that is left over. */
+    if (!attended && (endpoint->outbox.blocked || !list_is_empty(&endpoint->waiting_routes) ||
+                      (reads && !inbox_is_empty(inbox))))
+        events |= EPOLLOUT;
+    if (events != endpoint->awaited_events) {
+        endpoint->awaited_events = events;
+        watch_socket(endpoint, EPOLL_CTL_MOD, events);
+    }
+}
+
+void endpoint_settle(struct endpoint *endpoint)
+{
+    LIST_FOR_EACH (node, &endpoint->owing_flows)
+        answers_pay(CONTAINER_OF(node, struct flow, owing));
+    outbox_flush(endpoint);
+}
+
+static bool resume_routes(struct endpoint *endpoint)
+{
+    if (list_is_empty(&endpoint->waiting_routes) || !outbox_make_room(endpoint))
+        return false;
+    struct list turn;
+    list_init(&turn);
+    list_splice(&turn, &endpoint->waiting_routes);
+    /* One that has to wait again goes to the back. */
+    while (!list_is_empty(&turn) && list_is_empty(&endpoint->waiting_routes)) {
+        struct route *route = CONTAINER_OF(turn.next, struct route, waiting);
+        list_remove(&route->waiting);
+        if (route->carrier)
+            ((struct flow *)route->carrier)->replying = false;
+        route->owner->writable(route);
+    }
+    list_splice(&turn, &endpoint->waiting_routes);
+    list_splice(&endpoint->waiting_routes, &turn);
+    return true;
+}
+
+bool endpoint_poll(struct endpoint *endpoint, const struct poll_request *request)
+{
+    endpoint->polling = true;
+    endpoint->response_bytes = 0;
+    bool is_watched = endpoint->awaited_events & EPOLLIN;
+    if (inbox_is_empty(&endpoint->inbox) &&
+        (request->thorough || !is_watched || ++endpoint->polls % POLLS_PER_QUIET_READ == 0)) {
+        if (inbox_fill(endpoint))
+            endpoint->empty_reads = 0;
+        else
+            endpoint->empty_reads += endpoint->empty_reads < READS_UNTIL_QUIET;
+    }
+    bool worked = inbox_drain(endpoint, request);
+    worked |= resume_routes(endpoint);
+    endpoint->polling = false;
+    endpoint_settle(endpoint);
+    endpoint_keep_watch(endpoint);
+    return worked;
+}
+
+static void ignore_answer(UNUSED struct route *route, UNUSED struct answer answer)
+{
+}
+
+static void ignore_room(UNUSED struct route *route)
+{
+}
+
+const struct route_owner careless_route_owner = {ignore_answer, ignore_room};
+
+static int open_socket(struct endpoint *endpoint)
+{
+    struct socket_group *sockets = &endpoint->link->sockets;
+    int error = socket_group_join(sockets, endpoint->shard, &endpoint->socket);
+    if (error)
+        return error;
+    error = watch_socket(endpoint, EPOLL_CTL_ADD, 0);
+    if (error) {
+        log_message("cannot watch the RoCEv2 socket: %s", strerror(-error));
+        socket_group_leave(sockets, endpoint->shard, &endpoint->socket);
+        return error;
+    }
+    getsockopt(endpoint->socket.fd, SOL_SOCKET, SO_RCVBUF, &endpoint->receive_buffer_bytes,
+               &(socklen_t){sizeof endpoint->receive_buffer_bytes});
+    return 0;
+}
+
+int endpoint_open(struct roce_link *link, unsigned shard)
+{
+    if (link->endpoints[shard])
+        return 0;
+    struct endpoint *endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint)
+        return -ENOMEM;
+    endpoint->link = link;
+    endpoint->shard = shard;
+    endpoint->empty_reads = READS_UNTIL_QUIET;
+    list_init(&endpoint->waiting_routes);
+    list_init(&endpoint->owing_flows);
+    list_init(&endpoint->outbox.held);
+    route_init(&endpoint->relay, link->local, &careless_route_owner,
+               qpn_make(link->member->roster.member, shard, 0));
+    for (unsigned i = 0; i < INBOX_TRAINS; i++)
+        endpoint->inbox.trains[i].bytes = endpoint->inbox.bytes[i];
+    int error = open_socket(endpoint);
+    if (error) {
+        free(endpoint);
+        return error;
+    }
+    link->endpoints[shard] = endpoint;
+    endpoint_keep_watch(endpoint);
+    return 0;
+}
+
+void endpoint_close(struct endpoint *endpoint)
+{
+    outbox_discard_held(&endpoint->outbox);
+    endpoint->relay.link->ops->disconnect(&endpoint->relay);
+    socket_group_leave(&endpoint->link->sockets, endpoint->shard, &endpoint->socket);
+    free(endpoint);
+}

@@ -1,0 +1,165 @@
+/* An endpoint is one shard's socket, with the packets on their way out of it and in. A flow is what
+ * the link keeps for a connected QP. */
+#pragma once
+
+#include "link/roce/frame.h"
+#include "link/roce/roce.h"
+#include "link/roce/sockets.h"
+
+enum {
+    FRAGMENT_LIMIT = 32 << 10,
+    OUTBOX_BYTES = 256 << 10,
+    OUTBOX_TRAINS = 4 * TRAINS_PER_CALL,
+    INBOX_TRAINS = 4,
+};
+
+/* Between the ports of one fabric, the headers' reserved bits say what an IP header cannot. Other
+ * hosts get zeroes, but for the two bits by which iWARP ends agree on a PSN. */
+enum {
+    RESERVED_PORT_MASK = 0x0f, /* BTH: the destination; DETH: the source, below the SL */
+    RESERVED_NAMES_PORT = 0x10,
+    RESERVED_OPENING = 0x20,
+    RESERVED_ANY_PSN = 0x40,
+    /* A datagram has no use for the last two. */
+    RESERVED_NO_GRH = RESERVED_OPENING,
+    RESERVED_GID_ZERO = RESERVED_ANY_PSN,
+    RESERVED_SL_SHIFT = 4,
+};
+
+struct flow {
+    struct route *route;
+    struct endpoint *endpoint;
+    struct send_window window;
+    struct list owing; /* linked while `owed` has to be sent */
+    struct answer owed;
+    bool replying; /* responses wait for room, and no answer may overtake them */
+    bool has_counted;
+    uint32_t msn, counted_psn;
+};
+
+struct outbox {
+    uint32_t used;
+    int sent, count;   /* trains */
+    uint32_t last_qpn; /* the kernel steers a train by its first packet */
+    bool blocked;      /* the socket has no room */
+    bool sends_singly; /* the kernel refuses trains on this route */
+    struct list held;  /* by faults */
+    uint32_t held_count;
+    struct train trains[OUTBOX_TRAINS];
+    uint8_t bytes[OUTBOX_BYTES];
+};
+
+struct inbox {
+    int next, count;
+    uint32_t offset; /* in the next train */
+    bool holding;    /* the client has put the packet there off */
+    struct icrc_memo memo;
+    struct train trains[INBOX_TRAINS];
+    uint8_t bytes[INBOX_TRAINS][TRAIN_ROOM];
+};
+
+struct endpoint {
+    struct roce_link *link;
+    unsigned shard;
+    struct udp_socket socket;
+    uint32_t receive_buffer_bytes;
+    _Atomic uint32_t awaited_events; /* by the service thread */
+    uint32_t polls, empty_reads;
+    uint32_t response_bytes; /* since the last poll */
+    bool polling;            /* so the outbox will be flushed soon */
+    struct list waiting_routes, owing_flows;
+    struct route relay;
+    struct flow *flows[QPS_PER_SHARD];
+    struct outbox outbox;
+    struct inbox inbox;
+};
+
+struct roce_link {
+    struct link link;
+    struct link *local;
+    struct member *member;
+    struct port_address port;
+    struct socket_group sockets;
+    int epoll, capture;
+    _Atomic(struct endpoint *) endpoints[SHARD_COUNT];
+};
+
+static inline struct roce_link *roce_link_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct roce_link, link);
+}
+
+static inline struct station *roce_station(const struct roce_link *link, uint32_t member)
+{
+    return &link->member->roster.stations[member];
+}
+
+static inline struct station *roce_own_station(const struct roce_link *link)
+{
+    return roce_station(link, link->member->roster.member);
+}
+
+/* Where a route's packets go, and come from. */
+static inline const union ibv_gid *route_host(const struct route *route)
+{
+    return route->path->remote ? &route->path->dgid : &roce_link_of(route->link)->sockets.address;
+}
+
+/* endpoint.c: opening, polling and waking */
+
+int endpoint_open(struct roce_link *link, unsigned shard);
+void endpoint_close(struct endpoint *endpoint);
+bool endpoint_poll(struct endpoint *endpoint, const struct poll_request *request);
+/* Sends the answers that are owed, and all else in the outbox. */
+void endpoint_settle(struct endpoint *endpoint);
+/* Sees to it that there will be a poll when there is work. */
+void endpoint_keep_watch(struct endpoint *endpoint);
+
+/* outbox.c: trains on their way out */
+
+/* A place in a list of pieces. */
+struct gatherer {
+    const struct iovec *piece;
+    size_t offset;
+};
+
+/* Whether a fragment of any size, and an answer, would fit. Flushes if need be. */
+bool outbox_make_room(struct endpoint *endpoint);
+/* Takes the frame's payload from `payload`. Without room the packet is lost. */
+void outbox_put(struct endpoint *endpoint, const struct route *route, const struct frame *frame,
+                struct gatherer *payload);
+void outbox_flush(struct endpoint *endpoint);
+void outbox_discard_held(struct outbox *outbox);
+
+/* sender.c: from fragments to frames */
+
+int sender_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
+                int count);
+/* A frame of the route's connection, with its reserved bits. */
+struct frame sender_frame(const struct route *route, const struct packet *packet);
+
+/* answers.c: acknowledging */
+
+/* Hands a reliable request to the client, and answers it. */
+void answers_take_request(struct flow *flow, const struct frame *frame, const void *payload);
+void answers_owe(struct flow *flow, struct answer answer);
+/* Puts what the flow owes into the outbox, unless responses have to go first. */
+void answers_pay(struct flow *flow);
+
+/* inbox.c: trains on their way in, and packets that are another shard's */
+
+/* Returns whether anything came. */
+bool inbox_fill(struct endpoint *endpoint);
+/* Returns whether any packet was taken. */
+bool inbox_drain(struct endpoint *endpoint, const struct poll_request *request);
+void inbox_take_relayed(struct endpoint *endpoint, const void *payload, size_t length);
+
+static inline bool inbox_is_empty(const struct inbox *inbox)
+{
+    return inbox->next == inbox->count;
+}
+
+/* receiver.c: from frames to packets. Returns false if the client wants it again later. */
+
+bool receiver_deliver(struct endpoint *endpoint, const struct envelope *envelope,
+                      struct frame *frame, const uint8_t *payload, size_t frame_bytes);

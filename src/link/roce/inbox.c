@@ -1,0 +1,149 @@
+#include "link/roce/endpoint.h"
+
+#include "link/roce/capture.h"
+
+/* A long train is answered before we turn to the next, or its sender would stand idle. */
+enum { LONG_TRAIN_BYTES = 16 << 10 };
+
+struct relayed {
+    struct envelope envelope;
+    uint8_t bytes[MAX_FRAME_BYTES];
+};
+
+/* Returns false if the listener cannot be reached. A packet that finds no room is lost. */
+static bool relay(struct endpoint *endpoint, listener_t listener, const struct envelope *envelope,
+                  const uint8_t *bytes, size_t length)
+{
+    struct route *route = &endpoint->relay;
+    const struct link_ops *local = route->link->ops;
+    uint32_t qpn = (uint32_t)listener << QPN_INDEX_BITS;
+    if (route->dest_qpn != qpn)
+        local->disconnect(route);
+    route->dest_qpn = qpn;
+    struct packet packet = {.opcode = PACKET_RELAYED,
+                            .transport = IBV_QPT_UD,
+                            .length = (uint16_t)(offsetof(struct relayed, bytes) + length),
+                            .dest_qpn = qpn & QPN_MASK,
+                            .source_qpn = route->source_qpn & QPN_MASK};
+    struct iovec pieces[] = {{(void *)envelope, sizeof *envelope}, {(void *)bytes, length}};
+    int error = local->send(route, &packet, pieces, ARRAY_LENGTH(pieces));
+    local->flush(route);
+    return error == 0;
+}
+
+_Static_assert(offsetof(struct relayed, bytes) == sizeof(struct envelope), "relay() sends no gap");
+
+static listener_t manager_of(uint32_t member)
+{
+    return listener_of(qpn_make(member, MANAGEMENT_SHARD, 0));
+}
+
+/* Any connection manager of the fabric can pass it on to the right one. */
+static void relay_mad(struct endpoint *endpoint, const struct envelope *envelope,
+                      const uint8_t *bytes, size_t length)
+{
+    const struct roce_link *link = endpoint->link;
+    for (uint32_t i = 0; i < MEMBER_SLOTS; i++) {
+        uint32_t member = (link->member->roster.member + i) % MEMBER_SLOTS;
+        const struct station *station = roce_station(link, member);
+        if (station->takes_mads && station->address == roce_own_station(link)->address &&
+            relay(endpoint, manager_of(member), envelope, bytes, length))
+            return;
+    }
+}
+
+static bool is_ours(const struct endpoint *endpoint, uint32_t qpn)
+{
+    if (qpn == MANAGEMENT_QPN)
+        return endpoint->shard == MANAGEMENT_SHARD && roce_own_station(endpoint->link)->takes_mads;
+    return listener_of(qpn) == listener_of(endpoint->relay.source_qpn);
+}
+
+static void pass_on(struct endpoint *endpoint, const struct envelope *envelope,
+                    const uint8_t *bytes, size_t length)
+{
+    struct roce_link *link = endpoint->link;
+    uint32_t qpn = frame_dest_qpn(bytes);
+    if (qpn == MANAGEMENT_QPN)
+        relay_mad(endpoint, envelope, bytes, length);
+    else if (socket_group_on_stray(&link->sockets, endpoint->shard, endpoint->socket.fd,
+                                   listener_of(qpn)))
+        relay(endpoint, listener_of(qpn), envelope, bytes, length);
+    else if (link->capture >= 0)
+        capture_packet(link->capture, envelope, bytes, length);
+}
+
+static bool has_frame_size(size_t length)
+{
+    return length >= BTH_BYTES + ICRC_BYTES && length <= MAX_FRAME_BYTES;
+}
+
+/* Returns false if the client wants it again later. */
+static bool take_own(struct endpoint *endpoint, struct envelope *envelope, const uint8_t *bytes,
+                     size_t length, bool offered_before)
+{
+    const struct roce_link *link = endpoint->link;
+    bool intact =
+        has_frame_size(length) && icrc_check(envelope, bytes, length, &endpoint->inbox.memo);
+    if (UNLIKELY(link->capture >= 0) && !offered_before)
+        capture_packet(link->capture, envelope, bytes, length);
+    struct frame frame;
+    const uint8_t *payload = intact ? frame_decode(bytes, length, &frame) : NULL;
+    if (payload)
+        return receiver_deliver(endpoint, envelope, &frame, payload, length);
+    link->link.client->count_bad_packet(link->link.client, endpoint->shard);
+    return true;
+}
+
+void inbox_take_relayed(struct endpoint *endpoint, const void *payload, size_t length)
+{
+    struct relayed copy;
+    length -= offsetof(struct relayed, bytes);
+    if (!has_frame_size(length))
+        return;
+    memcpy(&copy, payload, offsetof(struct relayed, bytes) + length);
+    if (is_ours(endpoint, frame_dest_qpn(copy.bytes)))
+        take_own(endpoint, &copy.envelope, copy.bytes, length, false);
+    endpoint_settle(endpoint);
+}
+
+bool inbox_fill(struct endpoint *endpoint)
+{
+    struct inbox *inbox = &endpoint->inbox;
+    int count = udp_receive(&endpoint->socket, inbox->trains, INBOX_TRAINS);
+    inbox->next = 0;
+    inbox->count = count > 0 ? count : 0;
+    return count > 0;
+}
+
+static bool take_next(struct endpoint *endpoint)
+{
+    struct inbox *inbox = &endpoint->inbox;
+    struct train *train = &inbox->trains[inbox->next];
+    const uint8_t *bytes = train->bytes + inbox->offset;
+    uint32_t length = min_u32(train->packet_bytes, train->length - inbox->offset);
+    if (has_frame_size(length) && !is_ours(endpoint, frame_dest_qpn(bytes)))
+        pass_on(endpoint, &train->envelope, bytes, length);
+    else if ((inbox->holding =
+                  !take_own(endpoint, &train->envelope, bytes, length, inbox->holding)))
+        return false;
+
+    train->envelope.identification++;
+    inbox->offset += length;
+    if (inbox->offset == train->length || length == 0) {
+        inbox->next++;
+        inbox->offset = 0;
+        if (train->length >= LONG_TRAIN_BYTES)
+            endpoint_settle(endpoint);
+    }
+    return true;
+}
+
+bool inbox_drain(struct endpoint *endpoint, const struct poll_request *request)
+{
+    bool worked = false;
+    while (!inbox_is_empty(&endpoint->inbox) && !(worked && poll_has_enough(request)) &&
+           take_next(endpoint))
+        worked = true;
+    return worked;
+}

@@ -1,0 +1,249 @@
+#include "link/roce/endpoint.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/dma.h"
+#include "base/hooks.h"
+#include "base/log.h"
+#include "link/roce/capture.h"
+
+enum {
+    DEFAULT_HOP_LIMIT = 64,
+    /* A fragment at the smallest MTU, and an answer. */
+    ROOM_FOR_FRAGMENT = FRAGMENT_LIMIT +
+                        (FRAGMENT_LIMIT / 256 + 1) * (MAX_HEADER_BYTES + ICRC_BYTES) +
+                        MAX_FRAME_BYTES,
+    MAX_HELD = 1 << 14,
+};
+
+/* When no other packet comes to pass one that is being reordered. */
+#define LONGEST_REORDERING MILLISECOND
+
+/* Where a packet goes, and whether its receiver will record it in our --pcap file. */
+struct departure {
+    struct envelope envelope;
+    bool recorded_on_arrival;
+};
+
+struct held_packet {
+    struct list node;
+    struct timer timer;
+    struct endpoint *endpoint;
+    struct departure departure;
+    bool until_passed;
+    uint32_t length;
+    uint8_t bytes[];
+};
+
+static COLD void on_send_error(struct endpoint *endpoint, const struct train *train, int error)
+{
+    static _Atomic int reported;
+    struct gid_text name = gid_format(&train->envelope.destination);
+    /* Before Linux 6.11, an interface that cannot make checksums takes no trains. */
+    if (error == -EIO && !endpoint->outbox.sends_singly)
+        endpoint->outbox.sends_singly = true;
+    /* The first two are how a full queue and a firewall drop a packet. */
+    else if (error != -ENOBUFS && error != -EPERM && atomic_exchange(&reported, error) != error)
+        log_message("cannot send %u bytes of RoCEv2 to %s: %s%s", train->packet_bytes, name.text,
+                    strerror(-error), error == -EMSGSIZE ? "; lower the path MTU" : "");
+}
+
+void outbox_flush(struct endpoint *endpoint)
+{
+    struct outbox *outbox = &endpoint->outbox;
+    while (outbox->sent < outbox->count) {
+        const struct train *first = &outbox->trains[outbox->sent];
+        int sent = udp_send(&endpoint->socket, first,
+                            (int)min_u32(outbox->count - outbox->sent, TRAINS_PER_CALL));
+        outbox->blocked = sent == -EAGAIN;
+        if (outbox->blocked) {
+            endpoint_keep_watch(endpoint);
+            return;
+        }
+        if (sent < 0)
+            on_send_error(endpoint, first, sent);
+        outbox->sent += sent < 0 ? 1 : sent;
+        endpoint->empty_reads = 0;
+    }
+    outbox->sent = outbox->count = 0;
+    outbox->used = 0;
+}
+
+static bool has_room(const struct outbox *outbox, uint32_t bytes)
+{
+    return outbox->count < OUTBOX_TRAINS && bytes <= OUTBOX_BYTES - outbox->used;
+}
+
+static bool make_room(struct endpoint *endpoint, uint32_t bytes)
+{
+    if (!has_room(&endpoint->outbox, bytes))
+        outbox_flush(endpoint);
+    return has_room(&endpoint->outbox, bytes);
+}
+
+bool outbox_make_room(struct endpoint *endpoint)
+{
+    if (endpoint->outbox.blocked)
+        outbox_flush(endpoint);
+    return make_room(endpoint, ROOM_FOR_FRAGMENT) && !endpoint->outbox.blocked;
+}
+
+static bool train_is_full(const struct train *train)
+{
+    return train->length + train->packet_bytes > MAX_TRAIN_BYTES ||
+           train->length >= MAX_TRAIN_PACKETS * train->packet_bytes;
+}
+
+static bool may_join(const struct outbox *outbox, const struct envelope *envelope, uint32_t qpn,
+                     uint32_t length)
+{
+    if (outbox->count == outbox->sent || outbox->sends_singly || qpn != outbox->last_qpn)
+        return false;
+    const struct train *last = &outbox->trains[outbox->count - 1];
+    return length <= last->packet_bytes && last->length % last->packet_bytes == 0 &&
+           !train_is_full(last) && gid_equal(&last->envelope.destination, &envelope->destination) &&
+           last->envelope.traffic_class == envelope->traffic_class &&
+           last->envelope.hop_limit == envelope->hop_limit;
+}
+
+/* Seals the packet that lies at the outbox's end, and adds it to a train. */
+static void board(struct endpoint *endpoint, const struct departure *departure, uint32_t length,
+                  const struct packet_fate *fate)
+{
+    struct outbox *outbox = &endpoint->outbox;
+    struct envelope envelope = departure->envelope;
+    uint8_t *packet = outbox->bytes + outbox->used;
+    uint32_t qpn = frame_dest_qpn(packet);
+    if (!may_join(outbox, &envelope, qpn, length))
+        outbox->trains[outbox->count++] = (struct train){envelope, packet, 0, length};
+    struct train *train = &outbox->trains[outbox->count - 1];
+    envelope.identification = (uint16_t)(train->length / train->packet_bytes);
+    icrc_seal(&envelope, packet, length);
+    if (UNLIKELY(fate && fate->kind == FATE_CORRUPT))
+        packet[fate->random / 8 % length] ^= (uint8_t)(1U << fate->random % 8);
+    if (UNLIKELY(endpoint->link->capture >= 0) && !departure->recorded_on_arrival)
+        capture_packet(endpoint->link->capture, &envelope, packet, length);
+    train->length += length;
+    outbox->used += length;
+    outbox->last_qpn = qpn;
+    /* The peer can start on this one while we fill the next. */
+    if (train_is_full(train) && !outbox->blocked)
+        outbox_flush(endpoint);
+}
+
+static void free_held(struct outbox *outbox, struct held_packet *held)
+{
+    timer_stop(&held->timer);
+    list_remove(&held->node);
+    outbox->held_count--;
+    free(held);
+}
+
+static void release(struct timer *timer)
+{
+    struct held_packet *held = CONTAINER_OF(timer, struct held_packet, timer);
+    struct endpoint *endpoint = held->endpoint;
+    if (make_room(endpoint, held->length)) {
+        memcpy(endpoint->outbox.bytes + endpoint->outbox.used, held->bytes, held->length);
+        board(endpoint, &held->departure, held->length, NULL);
+    }
+    free_held(&endpoint->outbox, held);
+}
+
+/* Keeps a copy of the packet at the outbox's end. */
+static void hold(struct endpoint *endpoint, const struct departure *departure, uint32_t length,
+                 const struct packet_fate *fate)
+{
+    struct outbox *outbox = &endpoint->outbox;
+    struct held_packet *held = outbox->held_count < MAX_HELD ? malloc(sizeof *held + length) : NULL;
+    if (!held)
+        return;
+    *held = (struct held_packet){.endpoint = endpoint,
+                                 .departure = *departure,
+                                 .until_passed = fate->kind != FATE_DELAY,
+                                 .length = length};
+    memcpy(held->bytes, outbox->bytes + outbox->used, length);
+    /* Those that wait to be passed come first. */
+    list_append(held->until_passed ? outbox->held.next : &outbox->held, &held->node);
+    outbox->held_count++;
+    timer_init(&held->timer, release);
+    struct link_client *client = endpoint->link->link.client;
+    client->start_timer(client, endpoint->shard, &held->timer,
+                        held->until_passed ? LONGEST_REORDERING : fate->delay);
+}
+
+void outbox_discard_held(struct outbox *outbox)
+{
+    LIST_FOR_EACH (node, &outbox->held)
+        free_held(outbox, CONTAINER_OF(node, struct held_packet, node));
+}
+
+static void board_as_fated(struct endpoint *endpoint, const struct departure *departure,
+                           uint32_t length, uint32_t source_qpn)
+{
+    struct packet_fate fate = {FATE_SEND, 0, 0};
+    HOOK(packet_leaving, source_qpn, &fate);
+    bool is_late = fate.kind == FATE_REORDER || fate.kind == FATE_DELAY;
+    if (is_late || fate.kind == FATE_DUPLICATE)
+        hold(endpoint, departure, length, &fate);
+    if (is_late || fate.kind == FATE_DROP)
+        return;
+    board(endpoint, departure, length, &fate);
+    LIST_FOR_EACH (node, &endpoint->outbox.held) {
+        struct held_packet *held = CONTAINER_OF(node, struct held_packet, node);
+        if (!held->until_passed)
+            break;
+        release(&held->timer);
+    }
+}
+
+static uint8_t *gather(uint8_t *to, struct gatherer *from, size_t length)
+{
+    while (length > 0) {
+        size_t taken = min_u64(length, from->piece->iov_len - from->offset);
+        dma_copy(to, (const char *)from->piece->iov_base + from->offset, taken);
+        to += taken;
+        length -= taken;
+        from->offset += taken;
+        if (from->offset == from->piece->iov_len)
+            *from = (struct gatherer){from->piece + 1, 0};
+    }
+    return to;
+}
+
+static struct departure departure_of(const struct roce_link *link, const struct route *route)
+{
+    const struct path *path = route->path;
+    return (struct departure){
+        .envelope = {.source = link->sockets.address,
+                     .destination = *route_host(route),
+                     .source_port = ROCE_PORT,
+                     .traffic_class = path->traffic_class,
+                     .hop_limit = path->hop_limit ? path->hop_limit : DEFAULT_HOP_LIMIT},
+        .recorded_on_arrival = link->capture >= 0 && !path->remote &&
+                               roce_station(link, qpn_member(route->dest_qpn))->capture ==
+                                   roce_own_station(link)->capture,
+    };
+}
+
+/* The payload is copied before it is summed, since the program may be changing it. */
+void outbox_put(struct endpoint *endpoint, const struct route *route, const struct frame *frame,
+                struct gatherer *payload)
+{
+    if (!make_room(endpoint, MAX_FRAME_BYTES))
+        return;
+    uint8_t *start = endpoint->outbox.bytes + endpoint->outbox.used;
+    size_t header_bytes = frame_encode(frame, start);
+    if (header_bytes == 0)
+        return;
+    uint8_t *end = gather(start + header_bytes, payload, frame->packet.length);
+    memset(end, 0, ICRC_BYTES);
+    uint32_t length = (uint32_t)(end - start) + frame_padding(frame->packet.length) + ICRC_BYTES;
+
+    struct departure departure = departure_of(endpoint->link, route);
+    if (hooks_are_on())
+        board_as_fated(endpoint, &departure, length, route->source_qpn);
+    else
+        board(endpoint, &departure, length, NULL);
+}

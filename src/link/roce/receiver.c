@@ -1,0 +1,129 @@
+#include "link/roce/endpoint.h"
+
+static bool is_from_fabric(const struct endpoint *endpoint, const struct envelope *envelope)
+{
+    return gid_equal(&envelope->source, &endpoint->socket.address);
+}
+
+static bool hand_over(const struct endpoint *endpoint, const struct packet *packet,
+                      const void *payload)
+{
+    struct link_client *client = endpoint->link->link.client;
+    return client->receive(client, packet, payload).kind != ANSWER_LATER;
+}
+
+static void deliver_mad(const struct endpoint *endpoint, const struct envelope *envelope,
+                        struct packet *packet, const uint8_t *payload)
+{
+    if (packet->length != MAD_BYTES || packet->datagram.qkey != MANAGEMENT_QKEY)
+        return;
+    struct mad mad = {.host = envelope->source};
+    memcpy(mad.bytes, payload, MAD_BYTES);
+    packet->opcode = PACKET_MAD;
+    packet->length = sizeof mad;
+    packet->dest_qpn = endpoint->relay.source_qpn & QPN_MASK;
+    packet->source_qpn = MANAGEMENT_QPN;
+    hand_over(endpoint, packet, &mad);
+}
+
+static void make_port(const struct roce_link *link, unsigned index, struct port_address *port)
+{
+    const struct port_address *model = &link->port;
+    port_address_init(port, index & RESERVED_PORT_MASK, model->ethernet,
+                      model->on_network ? &model->gids[IP_GID] : NULL);
+}
+
+/* Gives the packet and the header the addresses that its sender used. */
+static void restore_addresses(const struct roce_link *link, const struct envelope *envelope,
+                              struct frame *frame, struct ibv_grh *grh)
+{
+    struct packet *packet = &frame->packet;
+    struct port_address from;
+    struct port_address to;
+    make_port(link, frame->deth_reserved, &from);
+    make_port(link, frame->bth_reserved, &to);
+    packet->datagram.slid = from.lid;
+    packet->datagram.sl = frame->deth_reserved >> RESERVED_SL_SHIFT;
+    if (frame->bth_reserved & RESERVED_NO_GRH) {
+        packet->flags &= (uint8_t)~PACKET_GRH;
+        return;
+    }
+    uint8_t index = frame->bth_reserved & RESERVED_GID_ZERO ? 0 : IP_GID;
+    struct path path = {.dgid = to.gids[index],
+                        .sgid_index = index,
+                        .hop_limit = envelope->hop_limit,
+                        .traffic_class = envelope->traffic_class};
+    grh_build(grh, &from, &path, packet->length, packet->flags & PACKET_IMMEDIATE);
+}
+
+static bool deliver_datagram(const struct endpoint *endpoint, const struct envelope *envelope,
+                             struct frame *frame, const uint8_t *payload, size_t frame_bytes)
+{
+    struct packet *packet = &frame->packet;
+    struct {
+        struct ibv_grh grh;
+        uint8_t bytes[MAX_FRAME_PAYLOAD];
+    } received;
+    packet->flags |= PACKET_GRH;
+    if (is_from_fabric(endpoint, envelope)) {
+        restore_addresses(endpoint->link, envelope, frame, &received.grh);
+    } else {
+        struct envelope_bytes headers;
+        envelope_write(&headers, envelope, frame_bytes);
+        received.grh = headers.ip;
+    }
+    if (!(packet->flags & PACKET_GRH))
+        return hand_over(endpoint, packet, payload);
+    memcpy(received.bytes, payload, packet->length);
+    packet->length += GRH_BYTES;
+    return hand_over(endpoint, packet, &received);
+}
+
+/* The path MTU that the sender must be using, as far as the packet shows; 0 if there is none. */
+static uint8_t apparent_mtu(const struct packet *packet, uint8_t own)
+{
+    bool is_full = packet->length > 0 && !(packet->flags & PACKET_LAST);
+    uint8_t mtu = is_full ? IBV_MTU_256 : own;
+    while (mtu_bytes(mtu) < packet->length)
+        mtu++;
+    return is_full && mtu_bytes(mtu) != packet->length ? 0 : mtu;
+}
+
+/* A connected packet names no sender, so its address and its PSN are all there is to go by. */
+static bool deliver_connected(const struct endpoint *endpoint, const struct envelope *envelope,
+                              struct frame *frame, const void *payload)
+{
+    struct packet *packet = &frame->packet;
+    struct flow *flow = endpoint->flows[packet->dest_qpn % QPS_PER_SHARD];
+    if (!flow || !gid_equal(&envelope->source, route_host(flow->route)))
+        return true;
+    packet->source_qpn = flow->route->dest_qpn & QPN_MASK;
+    packet->mtu = apparent_mtu(packet, flow->route->mtu);
+    packet->flags |= (frame->bth_reserved & RESERVED_OPENING ? PACKET_OPENING : 0) |
+                     (frame->bth_reserved & RESERVED_ANY_PSN ? PACKET_ANY_PSN : 0);
+    if (frame_operand_bytes(packet->opcode)) {
+        packet->length = frame_operand_bytes(packet->opcode);
+        payload = &frame->operands;
+    }
+    if (!packet_expects_answer(packet))
+        return hand_over(endpoint, packet, payload);
+    answers_take_request(flow, frame, payload);
+    return true;
+}
+
+bool receiver_deliver(struct endpoint *endpoint, const struct envelope *envelope,
+                      struct frame *frame, const uint8_t *payload, size_t frame_bytes)
+{
+    struct packet *packet = &frame->packet;
+    bool names_port =
+        (frame->bth_reserved & RESERVED_NAMES_PORT) && is_from_fabric(endpoint, envelope);
+    packet->dest_port = names_port ? frame->bth_reserved & RESERVED_PORT_MASK : ANY_PORT;
+    if (packet->dest_qpn == MANAGEMENT_QPN) {
+        if (packet->transport == IBV_QPT_UD)
+            deliver_mad(endpoint, envelope, packet, payload);
+        return true;
+    }
+    return packet->transport == IBV_QPT_UD
+               ? deliver_datagram(endpoint, envelope, frame, payload, frame_bytes)
+               : deliver_connected(endpoint, envelope, frame, payload);
+}

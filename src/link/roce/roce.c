@@ -1,0 +1,250 @@
+#include "link/roce/endpoint.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "base/descriptor.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "fabric/directory.h"
+#include "fabric/host.h"
+#include "link/roce/capture.h"
+
+enum { MAX_WINDOW_BYTES = 1 << 20, MAX_WINDOW_PACKETS = 1024 };
+
+static struct endpoint *endpoint_of(const struct route *route)
+{
+    return roce_link_of(route->link)->endpoints[qpn_shard(route->source_qpn)];
+}
+
+/* What fits a receive buffer like ours. Linux charges a packet up to twice its size, and a header.
+ */
+static uint32_t window_limit(const struct endpoint *endpoint, unsigned mtu)
+{
+    uint32_t fitting = endpoint->receive_buffer_bytes / (2 * mtu_bytes(mtu) + 1024);
+    return min_u32(fitting, min_u32(MAX_WINDOW_BYTES >> mtu_shift(mtu), MAX_WINDOW_PACKETS));
+}
+
+static void roce_flush(struct route *route)
+{
+    struct endpoint *endpoint = endpoint_of(route);
+    if (endpoint && !endpoint->polling)
+        endpoint_settle(endpoint);
+}
+
+static void roce_disconnect(struct route *route)
+{
+    struct flow *flow = route->carrier;
+    list_remove(&route->waiting);
+    if (!flow)
+        return;
+    flow->replying = false;
+    endpoint_settle(flow->endpoint);
+    flow->endpoint->flows[route->source_qpn % QPS_PER_SHARD] = NULL;
+    free(flow);
+    route->carrier = NULL;
+    route->window = NULL;
+}
+
+static int roce_connect(struct route *route)
+{
+    int error = roce_listen(route->link, qpn_shard(route->source_qpn));
+    if (error || route->carrier)
+        return error;
+    struct flow *flow = calloc(1, sizeof *flow);
+    if (!flow)
+        return -ENOMEM;
+    flow->route = route;
+    flow->endpoint = endpoint_of(route);
+    list_init(&flow->owing);
+    send_window_init(&flow->window, window_limit(flow->endpoint, route->mtu));
+    flow->endpoint->flows[route->source_qpn % QPS_PER_SHARD] = flow;
+    route->carrier = flow;
+    route->window = transport_is_reliable(route->transport) ? &flow->window : NULL;
+    return 0;
+}
+
+static void roce_send_answer(struct route *route, const struct packet *packet)
+{
+    struct flow *flow = route->carrier;
+    flow->replying = false;
+    answers_owe(flow, packet->answer);
+    roce_flush(route);
+}
+
+/* Answers name their PSNs, and nobody waits for a destination to take a packet. */
+static void do_nothing(UNUSED struct route *route)
+{
+}
+
+static bool roce_poll(struct link *link, unsigned shard, const struct poll_request *request)
+{
+    struct endpoint *endpoint = roce_link_of(link)->endpoints[shard];
+    return endpoint && endpoint_poll(endpoint, request);
+}
+
+static void roce_destroy(struct link *link)
+{
+    struct roce_link *roce = roce_link_of(link);
+    *roce_own_station(roce) = (struct station){0};
+    for (unsigned shard = 0; shard < SHARD_COUNT; shard++)
+        if (roce->endpoints[shard])
+            endpoint_close(roce->endpoints[shard]);
+    socket_group_close(&roce->sockets);
+    descriptor_close(&roce->epoll);
+    descriptor_close(&roce->capture);
+    free(roce);
+}
+
+static const struct link_ops roce_ops = {
+    .connect = roce_connect,
+    .disconnect = roce_disconnect,
+    .send = sender_send,
+    .flush = roce_flush,
+    .send_answer = roce_send_answer,
+    .forget = do_nothing,
+    .give_up = do_nothing,
+    .poll = roce_poll,
+    .destroy = roce_destroy,
+};
+
+static int open_descriptors(struct roce_link *roce, const struct settings *settings)
+{
+    const struct roster *roster = &roce->member->roster;
+    int error = socket_group_open(&roce->sockets, roster->directory, roster->member, settings);
+    if (error)
+        return error;
+    if (settings->pcap[0] && (roce->capture = capture_open(settings->pcap, false)) < 0)
+        return roce->capture;
+    if ((roce->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0) {
+        error = -errno;
+        log_message("cannot watch the RoCEv2 socket: %s", strerror(-error));
+        return error;
+    }
+    /* Now, so that a port which is taken fails the opening of a device, and stays ours if not. */
+    return endpoint_open(roce, 0);
+}
+
+int roce_link_create(struct member *member, struct link *local, const struct settings *settings,
+                     const struct port_address *port, struct link **link)
+{
+    struct roce_link *roce = malloc(sizeof *roce);
+    if (!roce)
+        return -ENOMEM;
+    *roce = (struct roce_link){
+        .link = {.ops = &roce_ops,
+                 .client = local->client,
+                 .max_payload = min_u32(FRAGMENT_LIMIT, local->max_payload)},
+        .local = local,
+        .member = member,
+        .port = *port,
+        .epoll = -1,
+        .capture = -1,
+    };
+    int error = open_descriptors(roce, settings);
+    if (error) {
+        roce_destroy(&roce->link);
+        return error;
+    }
+    struct station *station = roce_own_station(roce);
+    struct gid_text name = gid_format(&roce->sockets.address);
+    station->address = hash_text(HASH_START, name.text);
+    station->capture = settings->pcap[0] ? hash_text(HASH_START, settings->pcap) : 0;
+    station->wires_fabric = host_wires_fabric(settings);
+    *link = &roce->link;
+    return 0;
+}
+
+static int try_socket(const struct settings *settings)
+{
+    int directory = fabric_directory_open(settings->fabric);
+    if (directory < 0)
+        return directory;
+    struct socket_group group;
+    int error = socket_group_open(&group, directory, 0, settings);
+    if (!error)
+        error = socket_group_try(&group);
+    socket_group_close(&group);
+    descriptor_close(&directory);
+    return error;
+}
+
+int roce_try_settings(const struct settings *settings)
+{
+    int error = settings->has_address || host_wires_fabric(settings) ? try_socket(settings) : 0;
+    if (error || !settings->pcap[0])
+        return error;
+    int file = capture_open(settings->pcap, true);
+    error = file < 0 ? file : 0;
+    descriptor_close(&file);
+    return error;
+}
+
+bool roce_address_is_taken(const union ibv_gid *address)
+{
+    return socket_try_port(address, LOOPBACK_INTERFACE) == -EADDRINUSE;
+}
+
+static COLD void explain_mixed_settings(const struct roster *roster, uint32_t member)
+{
+    static atomic_bool explained;
+    if (!explained && roster_is_held(roster, member) && !atomic_exchange(&explained, true))
+        log_message("a peer in this fabric runs without --wire or with another --address, so "
+                    "traffic with it stays in shared memory; give both sides the same options");
+}
+
+bool roce_carries(struct link *link, const struct path *path, uint32_t qpn)
+{
+    const struct roce_link *roce = roce_link_of(link);
+    const struct station *own = roce_own_station(roce);
+    if (path->remote || !own->wires_fabric || path->dest_port == NO_PORT)
+        return path->remote;
+    const struct station *other = roce_station(roce, qpn_member(qpn));
+    if (other->wires_fabric && other->address == own->address)
+        return true;
+    explain_mixed_settings(&roce->member->roster, qpn_member(qpn));
+    return false;
+}
+
+const union ibv_gid *roce_address(struct link *link)
+{
+    return &roce_link_of(link)->sockets.address;
+}
+
+int roce_descriptor(struct link *link)
+{
+    return roce_link_of(link)->epoll;
+}
+
+void roce_on_readable(struct link *link)
+{
+    struct epoll_event events[SHARD_COUNT];
+    int count = epoll_wait(roce_link_of(link)->epoll, events, SHARD_COUNT, 0);
+    for (int i = 0; i < count; i++)
+        ((struct endpoint *)events[i].data.ptr)->awaited_events = 0;
+}
+
+void roce_abandon(struct link *link)
+{
+    struct roce_link *roce = roce_link_of(link);
+    for (unsigned shard = 0; shard < SHARD_COUNT; shard++) {
+        struct endpoint *endpoint = roce->endpoints[shard];
+        if (endpoint)
+            descriptor_close(&endpoint->socket.fd);
+    }
+    descriptor_close(&roce->sockets.file);
+    descriptor_close(&roce->epoll);
+    descriptor_close(&roce->capture);
+}
+
+int roce_listen(struct link *link, unsigned shard)
+{
+    return endpoint_open(roce_link_of(link), shard);
+}
+
+void roce_take_relayed(struct link *link, const struct packet *packet, const void *payload)
+{
+    struct endpoint *endpoint = roce_link_of(link)->endpoints[qpn_shard(packet->dest_qpn)];
+    if (endpoint)
+        inbox_take_relayed(endpoint, payload, packet->length);
+}

@@ -1,0 +1,126 @@
+#include "link/roce/endpoint.h"
+
+#include <errno.h>
+
+#include "base/dma.h"
+
+/* A READ from an adapter may be a gigabyte long, and others need the lock meanwhile. */
+enum { RESPONSE_BYTES_PER_POLL = 256 << 10 };
+
+static uint8_t reserved_port(const struct route *route, unsigned port)
+{
+    return !route->path->remote && port <= RESERVED_PORT_MASK
+               ? (uint8_t)(RESERVED_NAMES_PORT | port)
+               : 0;
+}
+
+struct frame sender_frame(const struct route *route, const struct packet *packet)
+{
+    struct frame frame = {
+        .packet = *packet,
+        .msn = ((const struct flow *)route->carrier)->msn,
+        .bth_reserved = reserved_port(route, route->path->dest_port),
+    };
+    if (!route->path->remote || (packet->flags & PACKET_ANY_PSN))
+        frame.bth_reserved |= (packet->flags & PACKET_OPENING ? RESERVED_OPENING : 0) |
+                              (packet->flags & PACKET_ANY_PSN ? RESERVED_ANY_PSN : 0);
+    return frame;
+}
+
+static void send_datagram(struct endpoint *endpoint, const struct route *route,
+                          const struct packet *packet, const struct iovec *pieces)
+{
+    const struct path *path = route->path;
+    struct frame frame = {.packet = *packet,
+                          .bth_reserved = reserved_port(route, packet->dest_port)};
+    struct gatherer payload = {pieces, 0};
+    if (packet->opcode == PACKET_MAD) {
+        frame.packet = (struct packet){.opcode = PACKET_SEND,
+                                       .flags = PACKET_FIRST | PACKET_LAST,
+                                       .transport = IBV_QPT_UD,
+                                       .length = MAD_BYTES,
+                                       .dest_qpn = MANAGEMENT_QPN,
+                                       .source_qpn = MANAGEMENT_QPN,
+                                       .psn = packet->psn,
+                                       .datagram.qkey = MANAGEMENT_QKEY};
+        payload.offset = offsetof(struct mad, bytes);
+    } else if (packet->flags & PACKET_GRH) {
+        /* The IP header stands for it. */
+        frame.packet.length -= GRH_BYTES;
+        payload.piece++;
+    }
+    if (packet->opcode != PACKET_MAD && !path->remote) {
+        frame.bth_reserved |=
+            (path->global ? 0 : RESERVED_NO_GRH) | (path->sgid_index == 0 ? RESERVED_GID_ZERO : 0);
+        frame.deth_reserved =
+            (uint8_t)(path->sl << RESERVED_SL_SHIFT | packet->datagram.source_port);
+    }
+    outbox_put(endpoint, route, &frame, &payload);
+}
+
+/* Asks for an acknowledgement of each fragment, which keeps the requester's window moving. */
+static void send_by_mtu(struct flow *flow, const struct packet *fragment,
+                        const struct iovec *pieces)
+{
+    const unsigned only_on_last =
+        PACKET_LAST | PACKET_IMMEDIATE | PACKET_INVALIDATE | PACKET_SOLICITED;
+    struct frame frame = sender_frame(flow->route, fragment);
+    struct packet *packet = &frame.packet;
+    struct gatherer payload = {pieces, 0};
+    uint16_t mtu = (uint16_t)mtu_bytes(fragment->mtu);
+    uint16_t left = fragment->length;
+    packet->flags &= (uint8_t)~only_on_last;
+    for (packet->length = mtu; left > mtu; left -= mtu) {
+        outbox_put(flow->endpoint, flow->route, &frame, &payload);
+        packet->psn = psn_add(packet->psn, 1);
+        packet->flags &= (uint8_t)~PACKET_FIRST;
+        frame.bth_reserved &= (uint8_t)~RESERVED_OPENING;
+    }
+    packet->flags |= fragment->flags & only_on_last;
+    packet->length = left;
+    frame.wants_ack = packet_expects_answer(fragment);
+    outbox_put(flow->endpoint, flow->route, &frame, &payload);
+}
+
+static void send_operands(struct flow *flow, const struct packet *packet,
+                          const struct iovec *pieces, int count)
+{
+    struct frame frame = sender_frame(flow->route, packet);
+    dma_gather(&frame.operands, pieces, count);
+    frame.packet.length = 0;
+    frame.wants_ack = packet_expects_answer(packet);
+    outbox_put(flow->endpoint, flow->route, &frame, NULL);
+}
+
+int sender_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
+                int count)
+{
+    struct endpoint *endpoint = roce_link_of(route->link)->endpoints[qpn_shard(route->source_qpn)];
+    struct flow *flow = route->carrier;
+    bool is_response =
+        packet->opcode == PACKET_READ_RESPONSE || packet->opcode == PACKET_ATOMIC_RESPONSE;
+    if (!outbox_make_room(endpoint) ||
+        (is_response && endpoint->response_bytes >= RESPONSE_BYTES_PER_POLL)) {
+        if (!list_is_linked(&route->waiting))
+            list_append(&endpoint->waiting_routes, &route->waiting);
+        if (is_response)
+            flow->replying = true;
+        endpoint_keep_watch(endpoint);
+        return -EAGAIN;
+    }
+    if (!flow) {
+        send_datagram(endpoint, route, packet, pieces);
+        return 0;
+    }
+
+    /* The peer's send must complete before our reply to it arrives. A response says as much. */
+    if (is_response)
+        endpoint->response_bytes += packet->length;
+    else
+        answers_pay(flow);
+    if (frame_operand_bytes(packet->opcode))
+        send_operands(flow, packet, pieces, count);
+    else
+        send_by_mtu(flow, packet, pieces);
+    return 0;
+}

@@ -1,0 +1,335 @@
+#include "link/roce/sockets.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/file_lock.h"
+#include "base/log.h"
+#include "fabric/host.h"
+
+enum {
+    /* The kernel grants no more than net.core.rmem_max and wmem_max. */
+    BUFFER_BYTES = 4 << 20,
+    ADDRESSES_TO_TRY = 64,
+    WAITS_FOR_THE_DEAD = 250,
+    LIST_LOCK = MAX_LISTENERS, /* the bytes before it stand for the listeners' lives */
+};
+
+#define REPAIR_PERIOD (10 * MILLISECOND)
+/* Time for the packets that were steered before a change to have been read. */
+#define SETTLING_TIME (50 * MILLISECOND)
+
+struct socket_list {
+    union ibv_gid address;
+    uint64_t changed_at;
+    _Atomic uint32_t count;
+    listener_t listeners[MAX_LISTENERS];
+    atomic_bool has_socket[MAX_LISTENERS];
+};
+
+static int lock_list(struct socket_group *group, int command)
+{
+    mutex_lock(&group->mutex);
+    int error = file_lock_set(group->file, command, LIST_LOCK, F_WRLCK);
+    if (error)
+        mutex_unlock(&group->mutex);
+    return error;
+}
+
+static void unlock_list(struct socket_group *group)
+{
+    file_lock_set(group->file, F_SETLK, LIST_LOCK, F_UNLCK);
+    mutex_unlock(&group->mutex);
+}
+
+static listener_t own_listener(const struct socket_group *group, unsigned shard)
+{
+    return listener_of(qpn_make(group->member, shard, 0));
+}
+
+static bool is_alive(const struct socket_group *group, listener_t listener)
+{
+    if (listener / SHARD_COUNT == group->member)
+        return group->own_shards >> listener % SHARD_COUNT & 1;
+    return file_lock_is_held(group->file, listener % MAX_LISTENERS);
+}
+
+static uint32_t count_listed(const struct socket_list *list)
+{
+    return min_u32(list->count, MAX_LISTENERS - 1);
+}
+
+/* As in the kernel, the last takes the place of one that has gone. Returns whether any had. */
+static bool remove_the_dead(const struct socket_group *group)
+{
+    struct socket_list *list = group->list;
+    uint32_t before = count_listed(list);
+    uint32_t count = before;
+    for (uint32_t i = 0; i < count;) {
+        if (is_alive(group, list->listeners[i])) {
+            i++;
+            continue;
+        }
+        list->has_socket[list->listeners[i] % MAX_LISTENERS] = false;
+        list->listeners[i] = list->listeners[--count];
+    }
+    list->count = count;
+    return count != before;
+}
+
+static void steer(const struct socket_group *group, int socket)
+{
+    group->list->changed_at = clock_now();
+    steering_install(socket, group->list->listeners, count_listed(group->list));
+}
+
+static int set_option(int socket, int level, int name, int value)
+{
+    return setsockopt(socket, level, name, &value, sizeof value);
+}
+
+/* Unconnected and never fragmented, so that we know the identification, which the ICRC covers. */
+static bool set_ip_options(int socket, bool ipv4)
+{
+    if (ipv4)
+        return set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) == 0 &&
+               set_option(socket, SOL_IP, IP_RECVTOS, true) == 0 &&
+               set_option(socket, SOL_IP, IP_RECVTTL, true) == 0;
+    /* Adapters send no UDP checksum, over IPv6 either. */
+    return set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) == 0 &&
+           set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, true) == 0 &&
+           set_option(socket, SOL_IPV6, IPV6_RECVHOPLIMIT, true) == 0 &&
+           set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, true) == 0;
+}
+
+/* Returns a socket that does not yet let others in, unless it is `joining`; or -errno. */
+static int open_socket(const union ibv_gid *host, unsigned interface, bool joining)
+{
+    union udp_address address;
+    socklen_t length = udp_address_of(&address, host, interface);
+    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && set_ip_options(fd, gid_is_ipv4(host)) &&
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, joining) == 0 &&
+        bind(fd, &address.any, length) == 0) {
+        /* These only make it faster. */
+        set_option(fd, SOL_UDP, UDP_GRO, true);
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
+        return fd;
+    }
+    int error = -errno;
+    descriptor_close(&fd);
+    return error;
+}
+
+int socket_try_port(const union ibv_gid *address, unsigned interface)
+{
+    int fd = open_socket(address, interface, false);
+    int error = fd < 0 ? fd : 0;
+    descriptor_close(&fd);
+    return error;
+}
+
+/* 127.64.0.0 to 127.191.255.255, away from the addresses that people choose. */
+static union ibv_gid loopback_address(const struct socket_group *group, unsigned attempt)
+{
+    struct stat file = {0};
+    fstat(group->file, &file);
+    uint64_t mixed = (file.st_ino + (file.st_dev << 32) + attempt) * UINT64_C(0x9e3779b97f4a7c15);
+    return gid_of_ipv4(htobe32((IN_LOOPBACKNET << 24) + (64 << 16) + (uint32_t)(mixed >> 41)));
+}
+
+static int open_first(struct socket_group *group, bool after_deaths)
+{
+    int fd = -EADDRINUSE;
+    if (group->picks_address) {
+        for (unsigned i = 0; fd == -EADDRINUSE && i < ADDRESSES_TO_TRY; i++) {
+            group->address = loopback_address(group, i);
+            fd = open_socket(&group->address, group->interface, false);
+        }
+    } else {
+        /* A dying process loses its locks a little before its sockets. */
+        for (unsigned waits = after_deaths ? WAITS_FOR_THE_DEAD : 0;
+             (fd = open_socket(&group->address, group->interface, false)) == -EADDRINUSE && waits;
+             waits--)
+            usleep(1000);
+    }
+    if (fd >= 0)
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
+    group->list->address = group->address;
+    return fd;
+}
+
+static int open_listed(struct socket_group *group)
+{
+    bool after_deaths = remove_the_dead(group);
+    if (group->list->count == 0)
+        return open_first(group, after_deaths);
+    if (group->picks_address && !group->own_shards)
+        group->address = group->list->address;
+    int fd = open_socket(&group->address, group->interface, true);
+    /* If the others have all just ended, another fabric may have taken the port in between. */
+    remove_the_dead(group);
+    if (group->list->count > 0)
+        return fd;
+    descriptor_close(&fd);
+    return open_first(group, true);
+}
+
+static void explain(const struct socket_group *group, int error)
+{
+    const char *advice = "";
+    if (error == -EADDRINUSE)
+        advice = "; another fabric, another program or the kernel's Soft-RoCE has it. Processes "
+                 "share an address only if they share a --fabric";
+    else if (error == -EADDRNOTAVAIL)
+        advice = "; is its interface up?";
+    struct gid_text name = gid_format(&group->address);
+    log_message("cannot use UDP port %d of %s: %s%s", ROCE_PORT, name.text, strerror(-error),
+                advice);
+}
+
+static int join_locked(struct socket_group *group, unsigned shard)
+{
+    struct socket_list *list = group->list;
+    listener_t listener = own_listener(group, shard);
+    int fd = open_listed(group);
+    int error = fd < 0 ? fd : file_lock_set(group->file, F_SETLK, listener, F_WRLCK);
+    if (error) {
+        descriptor_close(&fd);
+        return error;
+    }
+    group->own_shards |= 1U << shard;
+    list->listeners[list->count++] = listener;
+    list->has_socket[listener] = true;
+    steer(group, fd);
+    return fd;
+}
+
+int socket_group_join(struct socket_group *group, unsigned shard, struct udp_socket *socket)
+{
+    int fd = lock_list(group, F_SETLKW);
+    if (fd == 0) {
+        fd = join_locked(group, shard);
+        unlock_list(group);
+    }
+    if (fd < 0) {
+        explain(group, fd);
+        return fd;
+    }
+    *socket = (struct udp_socket){fd, group->interface, group->address};
+    return 0;
+}
+
+int socket_group_try(struct socket_group *group)
+{
+    int error = lock_list(group, F_SETLKW);
+    if (!error) {
+        bool is_held = false;
+        for (uint32_t i = 0; i < count_listed(group->list) && !is_held; i++)
+            is_held = is_alive(group, group->list->listeners[i]);
+        int fd = is_held ? -1 : open_first(group, remove_the_dead(group));
+        error = is_held || fd >= 0 ? 0 : fd;
+        descriptor_close(&fd);
+        unlock_list(group);
+    }
+    if (error)
+        explain(group, error);
+    return error;
+}
+
+void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_socket *socket)
+{
+    bool locked = lock_list(group, F_SETLKW) == 0;
+    if (locked) {
+        remove_the_dead(group);
+        group->own_shards &= ~(1U << shard);
+        remove_the_dead(group);
+        steer(group, socket->fd);
+    }
+    descriptor_close(&socket->fd);
+    file_lock_set(group->file, F_SETLK, own_listener(group, shard), F_UNLCK);
+    if (locked)
+        unlock_list(group);
+}
+
+/* After several deaths the list's order is a guess. A stray shows that we are where it was sent. */
+static void trade_places(struct socket_list *list, listener_t one, listener_t other)
+{
+    for (uint32_t i = 0; i < count_listed(list); i++) {
+        if (list->listeners[i] == one)
+            list->listeners[i] = other;
+        else if (list->listeners[i] == other)
+            list->listeners[i] = one;
+    }
+}
+
+bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
+                           listener_t listener)
+{
+    struct socket_list *list = group->list;
+    uint64_t now = clock_now();
+    if (!list->has_socket[listener] || now < group->next_repair)
+        return list->has_socket[listener];
+    group->next_repair = now + REPAIR_PERIOD;
+    if (lock_list(group, F_SETLK) != 0)
+        return true;
+    if (remove_the_dead(group)) {
+        steer(group, socket);
+    } else if (list->has_socket[listener] && clock_now() - list->changed_at > SETTLING_TIME) {
+        trade_places(list, listener, own_listener(group, shard));
+        steer(group, socket);
+    }
+    unlock_list(group);
+    return list->has_socket[listener];
+}
+
+static int map_list(struct socket_group *group, int directory)
+{
+    char name[sizeof "wire-" + sizeof(struct gid_text)];
+    struct gid_text address = gid_format(&group->address);
+    (void)snprintf(name, sizeof name, "wire-%s", group->picks_address ? "loopback" : address.text);
+    group->file = openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int error = group->file < 0 ? errno : posix_fallocate(group->file, 0, sizeof *group->list);
+    if (error)
+        return -error;
+    void *list =
+        mmap(NULL, sizeof *group->list, PROT_READ | PROT_WRITE, MAP_SHARED, group->file, 0);
+    if (list == MAP_FAILED)
+        return -errno;
+    madvise(list, sizeof *group->list, MADV_DONTFORK);
+    group->list = list;
+    return 0;
+}
+
+int socket_group_open(struct socket_group *group, int directory, uint32_t member,
+                      const struct settings *settings)
+{
+    *group = (struct socket_group){.address = host_address(settings),
+                                   .picks_address = !settings->has_address,
+                                   .file = -1,
+                                   .member = member};
+    mutex_init(&group->mutex);
+    int interface =
+        group->picks_address ? LOOPBACK_INTERFACE : host_claim_interface(&group->address);
+    if (interface < 0)
+        return interface;
+    group->interface = (unsigned)interface;
+    int error = map_list(group, directory);
+    if (error)
+        log_message("cannot open the fabric's list of sockets: %s", strerror(-error));
+    return error;
+}
+
+void socket_group_close(struct socket_group *group)
+{
+    if (group->list)
+        munmap(group->list, sizeof *group->list);
+    descriptor_close(&group->file);
+}

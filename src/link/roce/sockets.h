@@ -1,0 +1,43 @@
+/* The sockets by which the shards of a fabric's members share one address and port 4791.
+ *
+ * A file in the fabric directory lists their owners in the kernel's order, and each owner holds a
+ * lock on it. The fabric's first socket is bound alone, which fails if any other program or fabric
+ * has the port, and only then lets others in. So a fabric never joins another's sockets. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/mutex.h"
+#include "base/settings.h"
+#include "link/roce/steering.h"
+#include "link/roce/udp.h"
+
+struct socket_group {
+    union ibv_gid address;
+    unsigned interface;
+    bool picks_address; /* a loopback address of the fabric's own */
+    int file;
+    struct socket_list *list;
+    struct mutex mutex; /* file locks do not keep this process's threads apart */
+    uint32_t member, own_shards;
+    _Atomic uint64_t next_repair;
+};
+
+/* Both return 0, or -errno after saying why. The address is settled by the first socket. */
+int socket_group_open(struct socket_group *group, int directory, uint32_t member,
+                      const struct settings *settings);
+int socket_group_join(struct socket_group *group, unsigned shard, struct udp_socket *socket);
+
+/* Fails as joining would, without disturbing those who have joined. */
+int socket_group_try(struct socket_group *group);
+
+void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_socket *socket);
+void socket_group_close(struct socket_group *group);
+
+/* The shard's socket was given a packet for another listener, because the kernel renumbers sockets
+ * when one closes. Mends the steering, and returns whether that listener has a socket. */
+bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
+                           listener_t listener);
+
+/* Returns 0 if a socket could have the port alone, or -errno. */
+int socket_try_port(const union ibv_gid *address, unsigned interface);

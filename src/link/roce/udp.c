@@ -1,0 +1,114 @@
+#include "link/roce/udp.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdalign.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* What a message needs beside its header. */
+struct attachments {
+    union udp_address address;
+    struct iovec body;
+    alignas(struct cmsghdr) char notes[3 * CMSG_SPACE(sizeof(int))];
+};
+
+static void add_note(struct msghdr *header, int level, int type, const void *value, size_t bytes)
+{
+    struct cmsghdr *note = (struct cmsghdr *)((char *)header->msg_control + header->msg_controllen);
+    memset(note, 0, CMSG_SPACE(bytes));
+    note->cmsg_len = CMSG_LEN(bytes);
+    note->cmsg_level = level;
+    note->cmsg_type = type;
+    memcpy(CMSG_DATA(note), value, bytes);
+    header->msg_controllen += CMSG_SPACE(bytes);
+}
+
+static struct msghdr header_for(struct attachments *attachments, uint8_t *bytes, size_t length)
+{
+    attachments->body = (struct iovec){bytes, length};
+    return (struct msghdr){.msg_name = &attachments->address,
+                           .msg_namelen = sizeof attachments->address,
+                           .msg_iov = &attachments->body,
+                           .msg_iovlen = 1,
+                           .msg_control = attachments->notes};
+}
+
+static void describe(struct msghdr *header, const struct train *train)
+{
+    const struct envelope *envelope = &train->envelope;
+    bool ipv4 = gid_is_ipv4(&envelope->destination);
+    int level = ipv4 ? SOL_IP : SOL_IPV6;
+    if (envelope->traffic_class)
+        add_note(header, level, ipv4 ? IP_TOS : IPV6_TCLASS, &(int){envelope->traffic_class},
+                 sizeof(int));
+    add_note(header, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, &(int){envelope->hop_limit},
+             sizeof(int));
+    if (train->length > train->packet_bytes)
+        add_note(header, SOL_UDP, UDP_SEGMENT, &(uint16_t){(uint16_t)train->packet_bytes},
+                 sizeof(uint16_t));
+}
+
+/* Programs look at errno after verbs that succeed. */
+static int transfer(long call, int fd, struct mmsghdr *messages, int count)
+{
+    int saved_errno = errno;
+    long result = syscall(call, fd, messages, count, MSG_DONTWAIT | MSG_NOSIGNAL, NULL);
+    result = result < 0 ? -errno : result;
+    errno = saved_errno;
+    return (int)result;
+}
+
+int udp_send(const struct udp_socket *socket, const struct train *trains, int count)
+{
+    struct mmsghdr messages[TRAINS_PER_CALL];
+    struct attachments attachments[TRAINS_PER_CALL];
+    for (int i = 0; i < count; i++) {
+        struct msghdr *header = &messages[i].msg_hdr;
+        *header = header_for(&attachments[i], trains[i].bytes, trains[i].length);
+        header->msg_namelen = udp_address_of(&attachments[i].address,
+                                             &trains[i].envelope.destination, socket->interface);
+        describe(header, &trains[i]);
+    }
+    return transfer(SYS_sendmmsg, socket->fd, messages, count);
+}
+
+static void read_notes(struct msghdr *header, struct train *train)
+{
+    for (struct cmsghdr *note = CMSG_FIRSTHDR(header); note; note = CMSG_NXTHDR(header, note)) {
+        /* IPv4's type of service is one byte, and the rest are ints. */
+        int value = *CMSG_DATA(note);
+        if (note->cmsg_len == CMSG_LEN(sizeof value))
+            memcpy(&value, CMSG_DATA(note), sizeof value);
+        if (note->cmsg_level == SOL_UDP)
+            train->packet_bytes = (uint32_t)value;
+        else if (note->cmsg_type == IP_TTL || note->cmsg_type == IPV6_HOPLIMIT)
+            train->envelope.hop_limit = (uint8_t)value;
+        else
+            train->envelope.traffic_class = (uint8_t)value;
+    }
+}
+
+int udp_receive(const struct udp_socket *socket, struct train *trains, int count)
+{
+    struct mmsghdr messages[TRAINS_PER_CALL];
+    struct attachments attachments[TRAINS_PER_CALL];
+    for (int i = 0; i < count; i++) {
+        messages[i].msg_hdr = header_for(&attachments[i], trains[i].bytes, TRAIN_ROOM);
+        messages[i].msg_hdr.msg_controllen = sizeof attachments[i].notes;
+    }
+    int received = transfer(SYS_recvmmsg, socket->fd, messages, count);
+    for (int i = 0; i < received; i++) {
+        struct train *train = &trains[i];
+        const union udp_address *from = &attachments[i].address;
+        train->length = train->packet_bytes = messages[i].msg_len;
+        train->envelope = (struct envelope){.destination = socket->address,
+                                            .source_port = be16toh(from->ipv4.sin_port)};
+        if (from->any.sa_family == AF_INET)
+            train->envelope.source = gid_of_ipv4(from->ipv4.sin_addr.s_addr);
+        else
+            memcpy(train->envelope.source.raw, &from->ipv6.sin6_addr, sizeof(struct in6_addr));
+        read_notes(&messages[i].msg_hdr, train);
+    }
+    return received;
+}
