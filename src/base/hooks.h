@@ -70,8 +70,6 @@ struct tool {
     void (*completing)(struct cq *cq, const struct completion *completion);
     /* An entry has found no room. */
     void (*overran)(struct model_cq *cq);
-    /* A poll begins, before the adapter has worked for it. */
-    void (*polling)(struct cq *cq);
     /* The model is about to be polled. Lowering `count` leaves entries for a later poll. */
     void (*limits_poll)(struct cq *cq, int *count);
     /* `count` may be 0 or -errno. */
@@ -129,7 +127,9 @@ void hooks_attach(const struct tool *tool);
 
 static inline bool hooks_are_on(void)
 {
-    return UNLIKELY(atomic_load_explicit(&attached_tools[0], memory_order_relaxed) != NULL);
+    bool any = atomic_load_explicit(&attached_tools[0], memory_order_relaxed) != NULL;
+    /* Certainty has the compiler keep what the tools' calls cost out of the other path. */
+    return __builtin_expect_with_probability(any, true, 0.0);
 }
 
 #define FOR_EACH_TOOL_WITH(hook)                                                                   \

@@ -115,7 +115,7 @@ bool object_fits(const struct context *context, enum object_kind kind)
         [OBJECT_AH] = device->max_ah,     [OBJECT_OTHER] = INT_MAX,
         [OBJECT_WINDOW] = device->max_mw, [OBJECT_CQ] = device->max_cq,
         [OBJECT_SRQ] = device->max_srq,   [OBJECT_QP] = device->max_qp,
-[OBJECT_CHANNEL] = INT_MAX,
+        [OBJECT_CHANNEL] = INT_MAX,
     };
     return object_counts[kind] < limits[kind];
 }

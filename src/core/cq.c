@@ -306,15 +306,33 @@ int cq_arm(struct cq *cq, bool solicited_only, int *missed)
     return 0;
 }
 
-static ALWAYS_INLINE int poll_inline(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp,
- bool hooked)
+COLD void cq_complete_with_hooks(struct model_cq *driver, const struct completion *completion)
+{
+    HOOK(completing, cq_of_driver(driver), completion);
+    cq_write_entry(driver, completion);
+}
+
+static inline int take_entries(struct cq *cq, int count, struct ibv_wc *wc)
+{
+    int polled = cq->model->cq_poll(&cq->driver, count, wc);
+    cq->backlog = polled < count ? 0 : cq->backlog - min_u32(cq->backlog, (uint32_t)polled);
+    return polled;
+}
+
+static COLD int take_entries_with_hooks(struct cq *cq, int count, struct ibv_wc *wc)
+{
+    HOOK(limits_poll, cq, &count);
+    int polled = take_entries(cq, count, wc);
+    HOOK(polled, cq, wc, polled);
+    return polled;
+}
+
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
 {
     struct engine *engine = engine_enter(&cq->home);
     if (UNLIKELY(!engine))
         return -EIO;
 
-    if (hooked)
-        HOOK(polling, cq);
     /* Work stops at what the caller asked for, or it would use up receives ahead of the caller. */
     struct poll_request request = {.count = &cq->backlog, .goal = (uint32_t)count};
     if (engine_count_poll(engine) % POLLS_PER_FORCED_WORK == 0)
@@ -322,27 +340,11 @@ static ALWAYS_INLINE int poll_inline(struct cq *cq, int count, struct ibv_wc *wc
     cq->polled_empty = cq->backlog == 0;
     bool worked = cq->backlog < request.goal && engine_work(engine, &request);
 
-    if (hooked)
-        HOOK(limits_poll, cq, &count);
-    int polled = cq->model->cq_poll(&cq->driver, count, wc);
-    if (hooked)
-    HOOK(polled, cq, wc, polled);
+    int polled =
+        hooks_are_on() ? take_entries_with_hooks(cq, count, wc) : take_entries(cq, count, wc);
     if (last_timestamp)
         *last_timestamp = cq->driver.polled_timestamp;
-    cq->backlog = polled < count ? 0 : cq->backlog - min_u32(cq->backlog, (uint32_t)polled);
     engine_unlock(engine);
     engine_after_poll(engine, worked || polled > 0);
     return polled;
-}
-
-static COLD int poll_with_hooks(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
-{
-    return poll_inline(cq, count, wc, last_timestamp, true);
-}
-
-/* One branch stands for all of a poll's hook points. */
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
-{
-    return hooks_are_on() ? poll_with_hooks(cq, count, wc, last_timestamp)
-                          : poll_inline(cq, count, wc, last_timestamp, false);
 }

@@ -51,12 +51,23 @@ int cq_set_callback(struct cq *cq, cq_callback *callback, void *argument);
 int cq_view(struct cq *cq, struct ring_view *view);
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp /* or NULL */);
 
-/* Needs the engine's lock. */
-static inline void cq_complete(struct model_cq *driver, const struct completion *completion)
+/* These need the engine's lock. */
+
+static inline void cq_write_entry(struct model_cq *driver, const struct completion *completion)
 {
     struct cq *cq = CONTAINER_OF(driver, struct cq, driver);
-    HOOK(completing, cq, completion);
     cq->backlog++;
     cq->polled_empty = false;
     cq->model->complete(driver, completion);
+}
+
+/* Out of line, so that callers save no registers for it. */
+void cq_complete_with_hooks(struct model_cq *driver, const struct completion *completion);
+
+static inline void cq_complete(struct model_cq *driver, const struct completion *completion)
+{
+    if (hooks_are_on())
+        cq_complete_with_hooks(driver, completion);
+    else
+        cq_write_entry(driver, completion);
 }

@@ -82,7 +82,8 @@ struct acknowledgements {
 #define ONLY_IF_A(type, pointer) _Generic(pointer, struct type * : (pointer), default : NULL)
 
 #define ACKNOWLEDGEMENTS(ibv, field)                                                               \
-    ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field, ONLY_IF_A(ibv_cq, ibv), ONLY_IF_A(ibv_qp, ibv), ONLY_IF_A(ibv_srq, ibv)})
+    ((struct acknowledgements){&(ibv)->mutex, &(ibv)->cond, &(ibv)->field, ONLY_IF_A(ibv_cq, ibv), \
+                               ONLY_IF_A(ibv_qp, ibv), ONLY_IF_A(ibv_srq, ibv)})
 
 void events_acknowledge(struct acknowledgements acknowledgements, unsigned count);
 

@@ -27,37 +27,77 @@ static size_t place_of(const struct adapter *adapter, unsigned shard)
     return (size_t)shard * adapter->link->max_payload;
 }
 
-/* Raw calls, because preadv() and pwritev() are cancellation points. */
-static bool copy_by_kernel(long call, const struct adapter *adapter, unsigned shard,
-                           const struct buffers *buffers)
+static char *block_of(const struct adapter *adapter, unsigned shard)
 {
+    return (char *)adapter->paging_block.memory + place_of(adapter, shard);
+}
+
+/* Two copies, by way of the shard's block. Raw calls, because preadv() and pwritev() are
+ * cancellation points. */
+static long copy_through_block(bool storing, const struct adapter *adapter, unsigned shard,
+                               const struct buffers *buffers, struct iovec own)
+{
+    if (!adapter->paging_block.memory)
+        return -1;
+    char *block = block_of(adapter, shard);
+    if (storing)
+        memcpy(block, own.iov_base, own.iov_len);
+    long moved =
+        syscall(storing ? SYS_preadv : SYS_pwritev, adapter->member.published_fd, buffers->pieces,
+                buffers->count, adapter->paging_block.offset + place_of(adapter, shard), 0L);
+    if (!storing && own.iov_base != block)
+        memcpy(own.iov_base, block, own.iov_len);
+    return moved;
+}
+
+/* Between `buffers` and memory of ours. Many containers deny the call that needs only one copy. */
+static bool copy_by_kernel(bool storing, const struct adapter *adapter, unsigned shard,
+                           const struct buffers *buffers, const void *ours)
+{
+    static atomic_bool denied;
+    struct iovec own = {(void *)ours, dma_length(buffers->pieces, buffers->count)};
     int saved_errno = errno;
-    long moved = syscall(call, adapter->member.published_fd, buffers->pieces, buffers->count,
-                         adapter->paging_block.offset + place_of(adapter, shard), 0L);
+    long moved = -1;
+    if (!denied) {
+        /* Not the process's id, which names no memory once the main thread has exited. */
+        moved = syscall(storing ? SYS_process_vm_readv : SYS_process_vm_writev, gettid(),
+                        buffers->pieces, (long)buffers->count, &own, 1L, 0L);
+        if (moved < 0 && errno != EFAULT)
+            denied = true;
+    }
+    if (moved < 0 && denied)
+        moved = copy_through_block(storing, adapter, shard, buffers, own);
     errno = saved_errno;
-    return moved == (long)dma_length(buffers->pieces, buffers->count);
+    return moved == (long)own.iov_len;
+}
+
+bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
+                     struct buffers *buffers)
+{
+    size_t length = dma_length(buffers->pieces, buffers->count);
+    (void)route;
+    void *place = NULL;
+    if (!place && adapter->paging_block.memory)
+        place = block_of(adapter, shard);
+    if (!place || !copy_by_kernel(false, adapter, shard, buffers, place))
+        return false;
+    buffers->pieces[0] = (struct iovec){place, length};
+    buffers->count = 1;
+    return true;
 }
 
 bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers)
 {
-    if (!copy_by_kernel(SYS_pwritev, adapter, shard, buffers))
-        return false;
-    buffers->pieces[0] =
-        (struct iovec){(char *)adapter->paging_block.memory + place_of(adapter, shard),
-                       dma_length(buffers->pieces, buffers->count)};
-    buffers->count = 1;
-    return true;
+    return paging_load_for(adapter, NULL, shard, buffers);
 }
 
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
                   const void *from)
 {
-    memcpy((char *)adapter->paging_block.memory + place_of(adapter, shard), from,
-           dma_length(buffers->pieces, buffers->count));
     const struct iovec *last = &buffers->pieces[buffers->count - 1];
     buffers->count = dma_split_off_tail(buffers->pieces, buffers->count,
                                         (uintptr_t)last->iov_base + last->iov_len);
-    return copy_by_kernel(SYS_preadv, adapter, shard, buffers);
+    return copy_by_kernel(true, adapter, shard, buffers, from);
 }
 
 bool paging_probe(void *word)

@@ -1,6 +1,5 @@
 /* On-demand paging. Such a region may have holes, and may be unmapped at any time, so the kernel
- * makes every copy to or from it, by way of a block of published memory, and a fault is an error.
- */
+ * makes every copy to or from it, and a fault is an error. --check treats every region so. */
 #pragma once
 
 #include "core/buffers.h"
@@ -13,6 +12,9 @@ int paging_prepare(void);
 
 /* Copies the bytes out, and points `buffers` at the copy. */
 bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers);
+/* The same, if it can to where the next send on `route` needs them. `route` may be NULL. */
+bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
+                     struct buffers *buffers);
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
                   const void *from);
 

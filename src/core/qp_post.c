@@ -19,6 +19,23 @@ static struct engine *enter(const struct qp *qp, int *error)
     return *error == -EINVAL ? NULL : engine_enter(&qp->home);
 }
 
+/* Out of line, like the next, so that a post without tools saves no registers for them. */
+static COLD int post_send_with_hooks(struct qp *qp, struct ibv_send_wr *wr,
+                                     struct ibv_send_wr **bad)
+{
+    int error = qp->driver.model->post_send(&qp->driver, wr, bad);
+    HOOK(sends_posted, qp, wr, error ? *bad : NULL, error);
+    return error;
+}
+
+static COLD int post_recv_with_hooks(struct qp *qp, struct ibv_recv_wr *wr,
+                                     struct ibv_recv_wr **bad)
+{
+    int error = qp->driver.model->post_recv(&qp->driver, wr, bad);
+    HOOK(receives_posted, qp, NULL, wr, error ? *bad : NULL, error);
+    return error;
+}
+
 int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
     int error;
@@ -27,8 +44,8 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad
         *bad = wr;
         return error;
     }
-    error = qp->driver.model->post_send(&qp->driver, wr, bad);
-    HOOK(sends_posted, qp, wr, error ? *bad : NULL, error);
+    error = hooks_are_on() ? post_send_with_hooks(qp, wr, bad)
+                           : qp->driver.model->post_send(&qp->driver, wr, bad);
     start_sends(qp);
     engine_unlock(engine);
     return error;
@@ -58,8 +75,8 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
     struct engine *engine = enter(qp, &error);
     if (UNLIKELY(!engine))
         return refuse_receives(wr, bad, error);
-    error = qp->driver.model->post_recv(&qp->driver, wr, bad);
-    HOOK(receives_posted, qp, NULL, wr, error ? *bad : NULL, error);
+    error = hooks_are_on() ? post_recv_with_hooks(qp, wr, bad)
+                           : qp->driver.model->post_recv(&qp->driver, wr, bad);
     if (UNLIKELY(qp->driver.state == IBV_QPS_ERR))
         qp->driver.model->qp_flush(&qp->driver);
     engine_unlock(engine);

@@ -90,7 +90,10 @@ bool qp_find_bad_value(const struct ibv_device_attr *device, enum ibv_qp_state s
                        struct attribute_range *bad)
 {
     enum { MAX_TIMER_CODE = 31, MAX_RETRIES = 7 };
-#define RANGE(bit, field, least, most) {bit, #field, attr->field, least, most}
+#define RANGE(bit, field, least, most)                                                             \
+    {                                                                                              \
+        bit, #field, attr->field, least, most                                                      \
+    }
     const struct attribute_range ranges[] = {
         RANGE(IBV_QP_CUR_STATE, cur_qp_state, state, state),
         RANGE(IBV_QP_PORT, port_num, 1, 1),

@@ -104,9 +104,13 @@ static int native_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
 {
     struct native_cq *cq = native_cq_of(base);
     struct published_cq *ends = base->published;
-    int polled = 0;
-    for (; polled < count && ends->consumer != ends->producer; polled++) {
-        const struct native_cqe *entry = entry_at(base, ends->consumer++);
+    uint32_t first = ends->consumer;
+    if (first == ends->producer)
+        return UNLIKELY(cq->overrun) && count > 0 ? -EOVERFLOW : 0;
+    count = (int)min_u32((uint32_t)count, ends->producer - first);
+    ends->consumer = first + count;
+    for (int polled = 0; polled < count; polled++) {
+        const struct native_cqe *entry = entry_at(base, first + polled);
         retire(base, entry);
         base->polled_timestamp = entry->timestamp;
         if (LIKELY(entry->wc.status == IBV_WC_SUCCESS)) {
@@ -119,7 +123,7 @@ static int native_cq_poll(struct model_cq *base, int count, struct ibv_wc *wc)
             wc[polled].vendor_err = entry->wc.vendor_err;
         }
     }
-    return UNLIKELY(cq->overrun) && polled == 0 && count > 0 ? -EOVERFLOW : polled;
+    return count;
 }
 
 static int native_cq_arm(struct model_cq *base, bool solicited_only)
