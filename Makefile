@@ -97,7 +97,7 @@ fuzz:
 	$(call ctest,$(BUILD)-fuzz,-j $(JOBS) -L '^fuzz$$')
 
 bench:
-	@scripts/need-packages $(TEST_PACKAGES) python3-matplotlib
+	@scripts/need-packages $(TEST_PACKAGES) gnuplot-nox
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	@PYTHONPATH=scripts python3 bench/run.py --samples $(SAMPLES) --only '$(ONLY)' \
 	    --newer-ucx '$(NEWER_UCX)' --chart '$(CHART)' $(BUILD)

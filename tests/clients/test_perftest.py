@@ -10,6 +10,8 @@ ITERATIONS = 200
 # -a goes up to 8 MiB.
 ITERATIONS_OF_EACH_SIZE = 5
 LARGEST_SIZE = 2**23
+# -C reports in cycles, which saves spinning for 0.2 s at each size to calibrate the clock.
+ALL_LATENCIES = "-a -C"
 
 
 def sizes_up_to(largest):
@@ -66,7 +68,7 @@ class Perftest:
 class SendLatencyTest(Perftest, unittest.TestCase):
     program = "ib_send_lat"
     default_size = 2
-    variants = ("-a", "-e", "-c UC", "-c UD", "-c UC -e", "-c UD -e")
+    variants = (ALL_LATENCIES, "-e", "-c UC", "-c UD", "-c UC -e", "-c UD -e")
 
 
 class SendBandwidthTest(Perftest, unittest.TestCase):
@@ -82,7 +84,7 @@ class SendBandwidthTest(Perftest, unittest.TestCase):
 class WriteLatencyTest(Perftest, unittest.TestCase):
     program = "ib_write_lat"
     default_size = 2
-    variants = ("-a", "-c UC")
+    variants = (ALL_LATENCIES, "-c UC")
 
 
 class WriteBandwidthTest(Perftest, unittest.TestCase):
@@ -94,7 +96,7 @@ class WriteBandwidthTest(Perftest, unittest.TestCase):
 class ReadLatencyTest(Perftest, unittest.TestCase):
     program = "ib_read_lat"
     default_size = 2
-    variants = ("-a", "-e")
+    variants = (ALL_LATENCIES, "-e")
 
 
 class ReadBandwidthTest(Perftest, unittest.TestCase):
