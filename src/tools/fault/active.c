@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "tools/exit_lock.h"
 #include "tools/plain_name.h"
 
 struct active_rule {
@@ -201,7 +202,8 @@ bool active_has_fired(void)
 
 void active_report_injected(void)
 {
-    lock_acquire(&lock);
+    if (!lock_acquire_at_exit(&lock))
+        return;
     FOR_EACH_RULE(active)
     if (!active->score)
         rule_report(&active->rule, active->occasions, active->firings);

@@ -251,6 +251,7 @@ void work_attach(void)
         .qp_modified = qp_modified,
         .qp_resetting = forget_qp,
         .port_queried = port_describe,
+        .port_is_cut = port_is_cut,
     };
     hooks_attach(&tool);
 }

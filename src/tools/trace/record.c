@@ -1,0 +1,194 @@
+#include "tools/trace/record.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "model/work_queue.h"
+#include "tools/status_names.h"
+
+#define AWAITING_POLL "awaiting poll"
+
+struct output {
+    char *at, *end;
+    const struct record *record;
+    int pid;
+};
+
+__attribute__((format(printf, 2, 3))) static void put(struct output *out, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(out->at, (size_t)(out->end - out->at), format, arguments);
+    va_end(arguments);
+    out->at += min_u64((uint64_t)length, (uint64_t)(out->end - out->at - 1));
+}
+
+/* The length of the UTF-8 character at `text`, or 0 if there is none. */
+static size_t character_length(const uint8_t *text, size_t room)
+{
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    size_t length = (size_t)__builtin_clz(~((uint32_t)text[0] << 24));
+    if (length == 0)
+        return 1;
+    if (length < 2 || length > 4 || length > room)
+        return 0;
+    uint32_t code = text[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    return code >= least[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length
+                                                                                         : 0;
+}
+
+static void put_string(struct output *out, const char *text, size_t size)
+{
+    const uint8_t *at = (const uint8_t *)text;
+    const uint8_t *end = at + strnlen(text, size);
+    put(out, "\"");
+    while (at < end) {
+        size_t length = character_length(at, (size_t)(end - at));
+        if (length == 0 || *at < ' ' || *at == 0x7f)
+            put(out, "\\u%04x", length ? *at : 0xfffd);
+        else
+            put(out, "%s%.*s", *at == '"' || *at == '\\' ? "\\" : "", (int)length, at);
+        at += length ? length : 1;
+    }
+    put(out, "\"");
+}
+
+static const char *opcode_name(unsigned opcode)
+{
+    static const char *const names[OPCODE_RECEIVE + 1] = {
+        [IBV_WR_RDMA_WRITE] = "RDMA_WRITE",
+        [IBV_WR_RDMA_WRITE_WITH_IMM] = "RDMA_WRITE_WITH_IMM",
+        [IBV_WR_SEND] = "SEND",
+        [IBV_WR_SEND_WITH_IMM] = "SEND_WITH_IMM",
+        [IBV_WR_RDMA_READ] = "RDMA_READ",
+        [IBV_WR_ATOMIC_CMP_AND_SWP] = "ATOMIC_CMP_AND_SWP",
+        [IBV_WR_ATOMIC_FETCH_AND_ADD] = "ATOMIC_FETCH_AND_ADD",
+        [IBV_WR_LOCAL_INV] = "LOCAL_INV",
+        [IBV_WR_BIND_MW] = "BIND_MW",
+        [IBV_WR_SEND_WITH_INV] = "SEND_WITH_INV",
+        [WR_FLUSH] = "FLUSH",
+        [IBV_WR_ATOMIC_WRITE] = "ATOMIC_WRITE",
+        [OPCODE_RECEIVE] = "RECV",
+    };
+    return names[opcode] ? names[opcode] : "?";
+}
+
+static void open_event(struct output *out, char phase)
+{
+    uint64_t time = out->record->time;
+    put(out, EVENT_SEPARATOR "{\"ph\":\"%c\",\"pid\":%d,\"tid\":%d,\"ts\":%" PRIu64 ".%03u,", phase,
+        out->pid, out->pid, time / 1000, (unsigned)(time % 1000));
+}
+
+/* Requests overlap, so each is an asynchronous slice. Viewers put those of one name together. */
+static void open_slice_event(struct output *out, char phase, const char *inner_name)
+{
+    const struct record *record = out->record;
+    open_event(out, phase);
+    put(out, "\"cat\":\"wr\",\"id2\":{\"local\":\"0x%" PRIx64 "\"},\"name\":", record->serial);
+    if (inner_name)
+        put(out, "\"%s\"", inner_name);
+    else if (record->qpn)
+        put(out, "\"%s on QP 0x%06x\"", opcode_name(record->opcode), record->qpn);
+    else
+        put(out, "\"RECV on an SRQ\"");
+}
+
+static void put_qpn(struct output *out, const char *key, uint32_t qpn)
+{
+    if (qpn)
+        put(out, ",\"%s\":\"0x%06x\"", key, qpn);
+}
+
+static const char *status_of(const struct record *record)
+{
+    return status_name(record->status) ? status_name(record->status) : "?";
+}
+
+static void put_process(struct output *out, const struct process_identity *process)
+{
+    open_event(out, 'M');
+    put(out, "\"name\":\"process_name\",\"args\":{\"name\":");
+    put_string(out, process->name, sizeof process->name);
+    put(out, "}}");
+    open_event(out, 'i');
+    put(out, "\"s\":\"t\",\"cat\":\"process\",\"name\":\"command\",\"args\":{\"line\":");
+    put_string(out, process->command, sizeof process->command);
+    put(out, "}}");
+}
+
+static void put_qp_state(struct output *out)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+    const struct record *record = out->record;
+    const char *state = record->status < ARRAY_LENGTH(names) ? names[record->status] : "?";
+    open_event(out, 'i');
+    put(out, "\"s\":\"t\",\"cat\":\"qp\",\"name\":\"QP 0x%06x to %s\",\"args\":{\"state\":\"%s\"",
+        record->qpn, state, state);
+    put_qpn(out, "qp", record->qpn);
+    put_qpn(out, "peer_qp", record->peer_qpn);
+    put(out, "}}");
+}
+
+/* A wr_id is a string, since viewers keep only 53 bits of a number. */
+static void put_post(struct output *out)
+{
+    const struct record *record = out->record;
+    open_slice_event(out, 'b', NULL);
+    put(out, ",\"args\":{\"opcode\":\"%s\",\"wr_id\":\"0x%" PRIx64 "\",\"bytes\":%u",
+        opcode_name(record->opcode), record->wr_id, record->length);
+    put_qpn(out, "qp", record->qpn);
+    put_qpn(out, "peer_qp", record->peer_qpn);
+    put(out, "}}");
+}
+
+static void put_completion(struct output *out)
+{
+    const struct record *record = out->record;
+    open_slice_event(out, 'b', AWAITING_POLL);
+    put(out, ",\"args\":{\"status\":\"%s\"", status_of(record));
+    if (record->status == IBV_WC_SUCCESS)
+        put(out, ",\"bytes\":%u", record->length);
+    put_qpn(out, "qp", record->taker);
+    put_qpn(out, "peer_qp", record->peer_qpn);
+    put(out, "}}");
+}
+
+static void put_end(struct output *out)
+{
+    const struct record *record = out->record;
+    if (record->has_completed) {
+        open_slice_event(out, 'e', AWAITING_POLL);
+        put(out, "}");
+    }
+    open_slice_event(out, 'e', NULL);
+    if (record->kind == RECORD_DISCARDED)
+        put(out, ",\"args\":{\"end\":\"discarded\"}}");
+    else
+        put(out, ",\"args\":{\"end\":\"%s\",\"status\":\"%s\"}}",
+            record->kind == RECORD_POLLED ? "polled" : "unsignaled", status_of(record));
+}
+
+size_t record_format(const struct record *record, const struct process_identity *process,
+                     char *text)
+{
+    struct output out = {text, text + MAX_RECORD_TEXT, record, process->pid};
+    text[0] = '\0';
+    if (record->kind == RECORD_PROCESS)
+        put_process(&out, process);
+    else if (record->kind == RECORD_QP_STATE)
+        put_qp_state(&out);
+    else if (record->kind == RECORD_POSTED)
+        put_post(&out);
+    else if (record->kind == RECORD_COMPLETED)
+        put_completion(&out);
+    else
+        put_end(&out);
+    return (size_t)(out.at - text);
+}

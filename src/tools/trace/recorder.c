@@ -1,0 +1,93 @@
+#include "tools/trace/recorder.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/mutex.h"
+#include "base/thread.h"
+#include "base/util.h"
+#include "tools/trace/spool.h"
+
+#define DRAIN_PERIOD (100 * MILLISECOND)
+
+static struct mutex files = MUTEX_INITIALIZER; /* also keeps their users from being cancelled */
+static struct own_spool own = {.file = -1};
+static bool has_started, has_finished;
+
+static void drain(void)
+{
+    mutex_lock(&files);
+    spool_drain(own.shared);
+    mutex_unlock(&files);
+}
+
+static void *run_drainer(UNUSED void *argument)
+{
+    pthread_detach(pthread_self());
+    struct timespec period = clock_span(DRAIN_PERIOD);
+    while (!own.shared->has_failed) {
+        nanosleep(&period, NULL);
+        drain();
+    }
+    return NULL;
+}
+
+/* Without the thread, records are still written when the spool is full and at the end. */
+static void start(void)
+{
+    has_started = true;
+    mutex_lock(&files);
+    int error = spool_create(settings_get(), &own);
+    mutex_unlock(&files);
+    if (error)
+        return;
+    pthread_t thread;
+    thread_start(&thread, "anyverbs-trace", run_drainer, NULL);
+    spool_put(own.shared, &(struct record){.time = clock_now(), .kind = RECORD_PROCESS});
+}
+
+bool recorder_is_on(void)
+{
+    return !has_started || (own.shared && !own.shared->has_failed);
+}
+
+void recorder_note(struct record record)
+{
+    int saved_errno = errno;
+    if (!has_started)
+        start();
+    record.time = clock_now();
+    while (recorder_is_on() && !spool_put(own.shared, &record))
+        drain();
+    if (has_finished && own.shared)
+        drain();
+    errno = saved_errno;
+}
+
+void recorder_finish(void)
+{
+    has_finished = true;
+    if (!own.shared)
+        return;
+    drain();
+    unlink(own.path);
+}
+
+void recorder_before_fork(void)
+{
+    mutex_lock(&files);
+}
+
+void recorder_after_fork_in_parent(void)
+{
+    mutex_unlock(&files);
+}
+
+void recorder_after_fork_in_child(void)
+{
+    descriptor_close(&own.file);
+    own.shared = NULL;
+    has_started = false;
+    mutex_unlock(&files);
+}

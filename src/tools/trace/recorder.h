@@ -1,0 +1,18 @@
+/* Where this process's records go. Its spool, and the thread that drains it, start with the first.
+ * Calls are made one at a time, under the lock of tools/trace/requests.c. */
+#pragma once
+
+#include "tools/trace/record.h"
+
+/* Gives the record its time. */
+void recorder_note(struct record record);
+
+/* False once the trace has had to stop. */
+bool recorder_is_on(void);
+
+/* The process is exiting. Later records are written at once. */
+void recorder_finish(void);
+
+void recorder_before_fork(void);
+void recorder_after_fork_in_parent(void);
+void recorder_after_fork_in_child(void);

@@ -1,0 +1,311 @@
+#include "tools/trace/requests.h"
+
+#include <search.h>
+
+#include "core/qp.h"
+#include "model/driver.h"
+#include "tools/exit_lock.h"
+#include "tools/trace/recorder.h"
+
+struct request {
+    struct list node;
+    struct record record;
+    uint32_t index;        /* as in struct completion */
+    uint32_t reported_qpn; /* what its poll will say */
+};
+
+/* The requests that are in one place, oldest first: in a work queue, or completed in a CQ. */
+struct place {
+    const void *address;
+    struct list requests;
+};
+
+static struct lock lock; /* taken after any other */
+static void *places;     /* a tree, for tsearch() */
+static uint64_t next_serial;
+
+static int compare_places(const void *one, const void *other)
+{
+    uintptr_t a = (uintptr_t)((const struct place *)one)->address;
+    uintptr_t b = (uintptr_t)((const struct place *)other)->address;
+    return (a > b) - (a < b);
+}
+
+static struct place *find_place(const void *address)
+{
+    struct place **found = tfind(&(struct place){.address = address}, &places, compare_places);
+    return found ? *found : NULL;
+}
+
+/* Frees the request if there is no memory to follow it. */
+static void move_to(struct request *request, const void *address)
+{
+    struct place *place = find_place(address);
+    list_remove(&request->node);
+    if (!place && (place = malloc(sizeof *place))) {
+        place->address = address;
+        list_init(&place->requests);
+        if (!tsearch(place, &places, compare_places)) {
+            free(place);
+            place = NULL;
+        }
+    }
+    if (place)
+        list_append(&place->requests, &request->node);
+    else
+        free(request);
+}
+
+static struct list *requests_in(const void *address)
+{
+    static struct list none = {&none, &none};
+    struct place *place = find_place(address);
+    return place ? &place->requests : &none;
+}
+
+static struct request *request_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct request, node);
+}
+
+static struct request *find_by_index(const struct work_queue *queue, uint32_t index)
+{
+    struct list *requests = requests_in(queue);
+    LIST_FOR_EACH (node, requests)
+        if (request_at(node)->index == index)
+            return request_at(node);
+    return NULL;
+}
+
+static struct request *find_by_id(const void *address, const struct ibv_wc *wc)
+{
+    struct list *requests = requests_in(address);
+    LIST_FOR_EACH (node, requests) {
+        struct request *request = request_at(node);
+        if (request->record.wr_id == wc->wr_id &&
+            (!request->reported_qpn || request->reported_qpn == wc->qp_num))
+            return request;
+    }
+    return NULL;
+}
+
+static void begin(const struct work_queue *queue, uint32_t index, struct record record)
+{
+    struct request *request = recorder_is_on() ? malloc(sizeof *request) : NULL;
+    if (!request)
+        return;
+    record.kind = RECORD_POSTED;
+    record.serial = next_serial++;
+    *request = (struct request){.record = record, .index = index, .reported_qpn = record.qpn};
+    list_init(&request->node);
+    recorder_note(record);
+    move_to(request, queue);
+}
+
+static void end(struct request *request, enum record_kind kind, enum ibv_wc_status status)
+{
+    request->record.kind = kind;
+    request->record.status = (uint8_t)status;
+    recorder_note(request->record);
+    list_remove(&request->node);
+    free(request);
+}
+
+static void sends_posted(struct qp *qp, const struct ibv_send_wr *wr,
+                         const struct ibv_send_wr *refused, UNUSED int error)
+{
+    uint32_t position = qp->driver.send_queue->posted;
+    for (const struct ibv_send_wr *each = wr; each != refused; each = each->next)
+        position--;
+    lock_acquire(&lock);
+    for (; wr != refused; wr = wr->next)
+        begin(qp->driver.send_queue, position++,
+              (struct record){
+                  .wr_id = wr->wr_id,
+                  .qpn = qp->driver.qpn,
+                  .peer_qpn =
+                      qp->driver.type == IBV_QPT_UD ? wr->wr.ud.remote_qpn : qp->attr.dest_qp_num,
+                  .length = opcode_is_local(wr->opcode)
+                                ? 0
+                                : (uint32_t)sge_list_length(wr->sg_list, (uint32_t)wr->num_sge),
+                  .opcode = (uint8_t)wr->opcode,
+              });
+    lock_release(&lock);
+}
+
+static void receives_posted(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr,
+                            const struct ibv_recv_wr *refused, UNUSED int error)
+{
+    struct work_queue *queue = srq ? srq->queue : qp->driver.recv_queue;
+    uint32_t position = queue->posted;
+    for (const struct ibv_recv_wr *each = wr; each != refused; each = each->next)
+        position--;
+    lock_acquire(&lock);
+    for (; wr != refused; wr = wr->next)
+        begin(queue, recv_queue_index(queue, position++),
+              (struct record){
+                  .wr_id = wr->wr_id,
+                  .qpn = srq ? 0 : qp->driver.qpn,
+                  .length = (uint32_t)sge_list_length(wr->sg_list, (uint32_t)wr->num_sge),
+                  .opcode = OPCODE_RECEIVE,
+              });
+    lock_release(&lock);
+}
+
+static void send_finished(struct qp *qp, struct send_wqe *wqe, uint32_t position)
+{
+    if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS)
+        return;
+    lock_acquire(&lock);
+    struct request *request = find_by_index(qp->driver.send_queue, position);
+    if (request)
+        end(request, RECORD_UNSIGNALED, IBV_WC_SUCCESS);
+    lock_release(&lock);
+}
+
+static void completing(struct cq *cq, const struct completion *completion)
+{
+    const struct model_qp *qp = completion->qp;
+    lock_acquire(&lock);
+    struct request *request =
+        find_by_index(completion->is_send ? qp->send_queue : qp->recv_queue, completion->index);
+    if (request) {
+        struct record *record = &request->record;
+        request->reported_qpn = completion->xrc_qpn ? completion->xrc_qpn : qp->qpn;
+        record->kind = RECORD_COMPLETED;
+        record->has_completed = true;
+        record->status = completion->status;
+        record->length = completion->length;
+        record->taker = record->qpn ? 0 : request->reported_qpn;
+        record->peer_qpn = completion->source_qpn;
+        recorder_note(*record);
+        move_to(request, cq);
+    }
+    lock_release(&lock);
+}
+
+/* Models flush requests by themselves, so those are still in their work queues. */
+static struct request *find_flushed(const struct cq *cq, const struct ibv_wc *wc)
+{
+    const struct model_cq *driver = &cq->driver;
+    const struct model_qp *qp = cq_find_qp(driver, wc->qp_num, QPN_MASK);
+    struct request *request = qp && qp->send_cq == driver ? find_by_id(qp->send_queue, wc) : NULL;
+    return !request && qp && qp->recv_cq == driver ? find_by_id(qp->recv_queue, wc) : request;
+}
+
+static void polled(struct cq *cq, struct ibv_wc *wc, int count)
+{
+    if (count <= 0)
+        return;
+    lock_acquire(&lock);
+    for (int i = 0; i < count; i++) {
+        struct request *request = find_by_id(cq, &wc[i]);
+        if (request || (request = find_flushed(cq, &wc[i])))
+            end(request, RECORD_POLLED, wc[i].status);
+    }
+    lock_release(&lock);
+}
+
+/* Ends the requests of one QP, or with `qpn` 0, all. */
+static void discard(const void *address, uint32_t qpn)
+{
+    lock_acquire(&lock);
+    struct place *place = find_place(address);
+    struct list *requests = requests_in(address);
+    LIST_FOR_EACH (node, requests)
+        if (!qpn || request_at(node)->reported_qpn == qpn)
+            end(request_at(node), RECORD_DISCARDED, IBV_WC_SUCCESS);
+    if (place && !qpn) {
+        tdelete(place, &places, compare_places);
+        free(place);
+    }
+    lock_release(&lock);
+}
+
+static void qp_resetting(struct qp *qp, UNUSED bool destroying)
+{
+    if (!qp_has_queues(qp))
+        return;
+    discard(cq_of(qp->ibv.send_cq), qp->driver.qpn);
+    discard(cq_of(qp->ibv.recv_cq), qp->driver.qpn);
+    discard(qp->driver.send_queue, 0);
+    if (!qp->srq)
+        discard(qp->driver.recv_queue, 0);
+}
+
+static void object_releasing(struct object *object)
+{
+    if (object->kind == OBJECT_CQ)
+        discard(CONTAINER_OF(object, struct cq, object), 0);
+    else if (object->kind == OBJECT_SRQ &&
+             !home_is_inherited(&CONTAINER_OF(object, struct srq, object)->home))
+        discard(CONTAINER_OF(object, struct srq, object)->queue, 0);
+}
+
+static void qp_modified(struct qp *qp, enum ibv_qp_state from,
+                        UNUSED const struct ibv_qp_attr *attr, UNUSED unsigned mask, int error)
+{
+    if (error || qp->driver.state == from)
+        return;
+    lock_acquire(&lock);
+    recorder_note((struct record){.kind = RECORD_QP_STATE,
+                                  .qpn = qp->driver.qpn,
+                                  .peer_qpn = qp->attr.dest_qp_num,
+                                  .status = (uint8_t)qp->driver.state});
+    lock_release(&lock);
+}
+
+static void before_fork(void)
+{
+    lock_acquire(&lock);
+    recorder_before_fork();
+}
+
+static void after_fork_in_parent(void)
+{
+    recorder_after_fork_in_parent();
+    lock_release(&lock);
+}
+
+static void free_place(void *place)
+{
+    LIST_FOR_EACH (node, &((struct place *)place)->requests)
+        free(request_at(node));
+    free(place);
+}
+
+static void after_fork_in_child(void)
+{
+    tdestroy(places, free_place);
+    places = NULL;
+    recorder_after_fork_in_child();
+    lock = (struct lock){0};
+}
+
+static void at_exit(void)
+{
+    /* The spool is then left to be rescued. */
+    if (!lock_acquire_at_exit(&lock))
+        return;
+    recorder_finish();
+    lock_release(&lock);
+}
+
+void requests_follow(void)
+{
+    static const struct tool tool = {
+        .sends_posted = sends_posted,
+        .receives_posted = receives_posted,
+        .send_finished = send_finished,
+        .completing = completing,
+        .polled = polled,
+        .qp_modified = qp_modified,
+        .qp_resetting = qp_resetting,
+        .object_releasing = object_releasing,
+    };
+    /* Unlike those of an earlier program that had the same process id. */
+    next_serial = clock_now();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    atexit(at_exit);
+    hooks_attach(&tool);
+}

@@ -1,0 +1,122 @@
+#include "tools/trace/spool.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "fabric/directory.h"
+#include "tools/mapped_file.h"
+#include "tools/trace/timeline.h"
+
+#define SPOOL_PREFIX "trace-spool-"
+
+/* Raise it with any change to struct spool or struct record. */
+enum { SPOOL_FORMAT = 1, BATCH_BYTES = 256 << 10 };
+
+static void identify(struct process_identity *process)
+{
+    process->pid = getpid();
+    (void)snprintf(process->name, sizeof process->name, "%s", program_invocation_short_name);
+    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    ssize_t length = file < 0 ? 0 : read(file, process->command, sizeof process->command - 1);
+    for (ssize_t i = 0; i < length - 1; i++)
+        if (process->command[i] == '\0')
+            process->command[i] = ' ';
+    descriptor_close(&file);
+}
+
+int spool_create(const struct settings *settings, struct own_spool *own)
+{
+    (void)snprintf(own->path, sizeof own->path, "%.*s/" SPOOL_PREFIX "XXXXXX", MAX_FABRIC_PATH,
+                   settings->fabric);
+    own->file = mkostemp(own->path, O_CLOEXEC);
+    bool is_locked = own->file >= 0 && flock(own->file, LOCK_EX) == 0;
+    own->shared = is_locked ? file_map(own->file, sizeof *own->shared) : NULL;
+    if (!own->shared) {
+        int error = -errno;
+        log_message("cannot trace this process: no room for its records in '%s': %s",
+                    settings->fabric, strerror(errno));
+        if (own->file >= 0)
+            unlink(own->path);
+        descriptor_close(&own->file);
+        return error;
+    }
+    madvise(own->shared, sizeof *own->shared, MADV_DONTFORK);
+    identify(&own->shared->process);
+    memcpy(own->shared->trace, settings->trace, sizeof settings->trace);
+    own->shared->format = SPOOL_FORMAT;
+    return 0;
+}
+
+bool spool_put(struct spool *spool, const struct record *record)
+{
+    uint64_t position = atomic_load_explicit(&spool->produced, memory_order_relaxed);
+    /* Acquire [drained], pairs with spool_drain(): it has finished with the slot. */
+    if (position - atomic_load_explicit(&spool->consumed, memory_order_acquire) >= SPOOL_RECORDS)
+        return false;
+    spool->records[position % SPOOL_RECORDS] = *record;
+    /* Release [noted], pairs with spool_drain(): whoever sees the count sees the record. */
+    atomic_store_explicit(&spool->produced, position + 1, memory_order_release);
+    return true;
+}
+
+void spool_drain(struct spool *spool)
+{
+    uint64_t position = atomic_load_explicit(&spool->consumed, memory_order_relaxed);
+    /* Acquire [noted], pairs with spool_put(). */
+    uint64_t end = atomic_load_explicit(&spool->produced, memory_order_acquire);
+    if (position == end || end - position > SPOOL_RECORDS || spool->has_failed)
+        return;
+    char *text = malloc(BATCH_BYTES + MAX_RECORD_TEXT);
+    if (!text) {
+        log_message("the trace of this process stops here: out of memory");
+        spool->has_failed = true;
+    }
+    while (text && position != end && !spool->has_failed) {
+        size_t length = 0;
+        for (; position != end && length < BATCH_BYTES; position++)
+            length += record_format(&spool->records[position % SPOOL_RECORDS], &spool->process,
+                                    text + length);
+        spool->has_failed = timeline_append(spool->trace, text, length, &spool->attempt) != 0;
+        /* Release [drained], pairs with spool_put(). */
+        atomic_store_explicit(&spool->consumed, position, memory_order_release);
+        spool->attempt = 0;
+    }
+    free(text);
+}
+
+/* An empty file may be one that its maker has yet to lock. */
+static void rescue(int directory, const char *name)
+{
+    struct stat status;
+    int file = openat(directory, name, O_RDWR | O_CLOEXEC);
+    bool is_orphan = file >= 0 && fstat(file, &status) == 0 && status.st_size > 0 &&
+                     flock(file, LOCK_EX | LOCK_NB) == 0;
+    struct spool *spool = is_orphan ? file_map(file, sizeof *spool) : NULL;
+    if (spool) {
+        spool->trace[sizeof spool->trace - 1] = '\0';
+        if (spool->format == SPOOL_FORMAT && access(spool->trace, F_OK) == 0)
+            spool_drain(spool);
+        munmap(spool, sizeof *spool);
+        unlinkat(directory, name, 0);
+    }
+    descriptor_close(&file);
+}
+
+void spools_rescue(const char *fabric)
+{
+    int directory = fabric_directory_open(fabric);
+    struct dirent **entries = NULL;
+    int count = directory < 0 ? 0 : scandirat(directory, ".", &entries, NULL, NULL);
+    for (int i = 0; i < count; i++) {
+        if (strncmp(entries[i]->d_name, SPOOL_PREFIX, strlen(SPOOL_PREFIX)) == 0)
+            rescue(directory, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    descriptor_close(&directory);
+}

@@ -1,0 +1,168 @@
+#include "tools/trace/timeline.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/util.h"
+#include "tools/trace/record.h"
+
+static const char HEAD[] =
+    "{\"otherData\":{\"writer\":\"anyverbs\"},\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
+static const char TAIL[] = "\n]}\n";
+
+enum {
+    HEAD_BYTES = sizeof HEAD - 1,
+    TAIL_BYTES = sizeof TAIL - 1,
+    SEPARATOR_BYTES = sizeof EVENT_SEPARATOR - 1,
+    LIMIT_MIB = 256, /* about what a browser can open */
+    /* The bytes that are locked. */
+    USE_LOCK = 0,
+    WRITE_LOCK = 1,
+};
+
+static int set_lock(int file, int command, short type, off_t byte)
+{
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    while (fcntl(file, command, &lock) != 0)
+        if (errno != EINTR)
+            return -errno;
+    return 0;
+}
+
+static bool holds_at(int file, off_t offset, const char *text, size_t length)
+{
+    char found[HEAD_BYTES];
+    return pread(file, found, length, offset) == (ssize_t)length &&
+           memcmp(found, text, length) == 0;
+}
+
+static int write_with_tail(int file, off_t offset, const char *text, size_t length)
+{
+    struct iovec pieces[] = {{(void *)text, length}, {(void *)TAIL, TAIL_BYTES}};
+    ssize_t written = pwritev(file, pieces, ARRAY_LENGTH(pieces), offset);
+    if (written < 0)
+        return -errno;
+    return (size_t)written == length + TAIL_BYTES ? 0 : -ENOSPC;
+}
+
+static int end_at(int file, off_t offset)
+{
+    return ftruncate(file, offset) == 0 ? write_with_tail(file, offset, "", 0) : -errno;
+}
+
+static int start_unless_used(int file, bool afresh)
+{
+    bool is_alone = set_lock(file, F_OFD_SETLK, F_WRLCK, USE_LOCK) == 0;
+    if (holds_at(file, 0, HEAD, HEAD_BYTES) && !(afresh && is_alone))
+        return 0;
+    return ftruncate(file, 0) == 0 ? write_with_tail(file, 0, HEAD, HEAD_BYTES) : -errno;
+}
+
+int timeline_join(const char *path, bool afresh)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        log_message("cannot write a trace to '%s': it is not an ordinary file", path);
+        return -EINVAL;
+    }
+    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int error = file < 0 ? -errno : set_lock(file, F_OFD_SETLKW, F_WRLCK, WRITE_LOCK);
+    if (!error)
+        error = start_unless_used(file, afresh);
+    if (!error)
+        error = set_lock(file, F_OFD_SETLK, F_RDLCK, USE_LOCK);
+    if (!error)
+        return set_lock(file, F_OFD_SETLK, F_UNLCK, WRITE_LOCK);
+    log_message("cannot write a trace to '%s': %s", path, strerror(-error));
+    if (file >= 0)
+        close(file);
+    return error;
+}
+
+/* The offset of the last separator that starts at or before `limit`, or 0. */
+static size_t last_separator(const char *text, size_t length, size_t limit)
+{
+    size_t at = limit;
+    while (at > 0 && (at + SEPARATOR_BYTES > length ||
+                      memcmp(text + at, EVENT_SEPARATOR, SEPARATOR_BYTES) != 0))
+        at--;
+    return at;
+}
+
+/* Where the next event goes, or -errno. Cuts off the half of an event that a writer has left. */
+static off_t find_end(int file)
+{
+    off_t size = lseek(file, 0, SEEK_END);
+    if (size < HEAD_BYTES || !holds_at(file, 0, HEAD, HEAD_BYTES))
+        return -ESTALE;
+    if (holds_at(file, size - TAIL_BYTES, TAIL, TAIL_BYTES))
+        return size - TAIL_BYTES;
+    char last[MAX_RECORD_TEXT];
+    size_t length = min_u64(sizeof last, (uint64_t)size - HEAD_BYTES);
+    if (pread(file, last, length, size - (off_t)length) != (ssize_t)length)
+        return -EIO;
+    off_t end = size - (off_t)(length - last_separator(last, length, length));
+    int error = end_at(file, end);
+    return error ? error : end;
+}
+
+/* How many bytes of whole events an earlier attempt wrote. The first may have been altered. */
+static size_t already_written(int file, off_t attempt, const char *text, size_t length)
+{
+    char found[4096];
+    size_t same = 1;
+    for (bool goes_on = true; goes_on && same < length;) {
+        ssize_t got =
+            pread(file, found, min_u64(sizeof found, length - same), attempt + (off_t)same);
+        ssize_t i = 0;
+        for (; i < got && found[i] == text[same]; i++)
+            same++;
+        goes_on = got > 0 && i == got;
+    }
+    return same >= length ? length : last_separator(text, length, same);
+}
+
+static int append_locked(int file, char *text, size_t length, volatile uint64_t *attempt)
+{
+    off_t end = find_end(file);
+    if (end < 0)
+        return (int)end;
+    size_t done = *attempt ? already_written(file, (off_t)*attempt, text, length) : 0;
+    if (done == length)
+        return 0;
+    if ((size_t)end + length > (size_t)LIMIT_MIB << 20)
+        return -EFBIG;
+    /* The first event has no comma before it. */
+    if (end == HEAD_BYTES)
+        text[done] = ' ';
+    *attempt = (uint64_t)end;
+    int error = write_with_tail(file, end, text + done, length - done);
+    if (error)
+        end_at(file, end);
+    return error;
+}
+
+int timeline_append(const char *path, char *text, size_t length, volatile uint64_t *attempt)
+{
+    /* Opened each time, since programs close descriptors that are not theirs. */
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    int error = file < 0 ? -errno : set_lock(file, F_OFD_SETLKW, F_WRLCK, WRITE_LOCK);
+    if (!error)
+        error = append_locked(file, text, length, attempt);
+    if (file >= 0) {
+        /* A child that is between fork and exec shares the lock. */
+        set_lock(file, F_OFD_SETLK, F_UNLCK, WRITE_LOCK);
+        close(file);
+    }
+    if (error == -EFBIG)
+        log_message("the trace '%s' stops here: it has reached its limit of %d MiB", path,
+                    LIMIT_MIB);
+    else if (error)
+        log_message("the trace '%s' stops here: %s", path,
+                    error == -ESTALE ? "the file has been overwritten" : strerror(-error));
+    return error;
+}
