@@ -244,6 +244,14 @@ void settings_init_defaults(struct settings *settings)
     (void)snprintf(settings->fabric, sizeof settings->fabric, "/tmp/anyverbs-%u", geteuid());
 }
 
+const struct setting *setting_named(const char *name)
+{
+    const struct setting *row = setting_table;
+    while (strcmp(row->name, name) != 0)
+        row++;
+    return row;
+}
+
 struct setting_variable setting_variable(const struct setting *row)
 {
     struct setting_variable variable;

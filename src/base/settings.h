@@ -60,6 +60,9 @@ struct setting {
 extern const struct setting setting_table[];
 extern const size_t setting_count;
 
+/* The row must exist. */
+const struct setting *setting_named(const char *name);
+
 struct setting_variable {
     char name[64];
 };

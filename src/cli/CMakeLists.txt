@@ -2,12 +2,20 @@ add_executable(anyverbs
   comparison.c
   doctor.c
   environment.c
+  executable.c
   libraries.c
   main.c
+  matrix/matrix.c
+  matrix/plan.c
+  matrix/report.c
+  matrix/trial.c
   options.c
   probe.c
+  process_status.c
   run.c
   supervisor.c
+  table.c
+  text.c
 )
 set_target_properties(anyverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_definitions(anyverbs PRIVATE ANYVERBS_PRIVATE_LIBDIR="${ANYVERBS_PRIVATE_LIBDIR}")

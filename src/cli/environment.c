@@ -8,10 +8,12 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "cli/libraries.h"
+#include "cli/text.h"
 #include "fabric/directory.h"
 
 #define PRELOAD "LD_PRELOAD"
-#define SANITIZER_OPTIONS "ASAN_OPTIONS"
+#define ASAN_OPTIONS "ASAN_OPTIONS"
+#define TSAN_OPTIONS "TSAN_OPTIONS"
 
 static int report_unset(const char *name)
 {
@@ -70,12 +72,21 @@ static void write_preload(FILE *out, const char *old, const struct libraries *li
 }
 
 /* A program built with AddressSanitizer otherwise refuses to start under any preload. */
-static void write_sanitizer_options(FILE *out, const char *old,
+static void write_asan_options(FILE *out, const char *old,
                                     UNUSED const struct libraries *libraries)
 {
     (void)fputs(old, out);
     if (!strstr(old, "verify_asan_link_order="))
         (void)fprintf(out, "%sverify_asan_link_order=0", *old ? ":" : "");
+}
+
+/* ThreadSanitizer reads only one file, so the user's own wins. */
+static void write_tsan_options(FILE *out, const char *old, const struct libraries *libraries)
+{
+    (void)fputs(old, out);
+    if (!strstr(old, "suppressions="))
+        (void)fprintf(out, "%ssuppressions=%s", *old ? ":" : "",
+                      library_path(libraries, "tsan.supp").text);
 }
 
 int environment_prepare(const struct settings *settings)
@@ -92,7 +103,9 @@ int environment_prepare(const struct settings *settings)
     if (!error)
         error = rewrite(PRELOAD, write_preload, &libraries);
     if (!error)
-        error = rewrite(SANITIZER_OPTIONS, write_sanitizer_options, &libraries);
+        error = rewrite(ASAN_OPTIONS, write_asan_options, &libraries);
+    if (!error)
+        error = rewrite(TSAN_OPTIONS, write_tsan_options, &libraries);
     return error;
 }
 
@@ -102,20 +115,15 @@ static void print_export(FILE *out, const char *entry)
     size_t name_length = strspn(entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
     if (entry[name_length] != '=' || !entry[name_length + 1])
         return;
-    (void)fprintf(out, "export %.*s='", (int)name_length, entry);
-    for (const char *c = entry + name_length + 1; *c; c++) {
-        if (*c == '\'')
-            (void)fputs("'\\''", out);
-        else
-            (void)fputc(*c, out);
-    }
-    (void)fputs("'\n", out);
+    (void)fprintf(out, "export %.*s=", (int)name_length, entry);
+    text_write_quoted(out, entry + name_length + 1);
+    (void)fputc('\n', out);
 }
 
 void environment_print_exports(FILE *out)
 {
     /* Beside the settings, the tools have variables of their own. */
-    static const char *const prefixes[] = {"ANYVERBS_", SANITIZER_OPTIONS "=", PRELOAD "="};
+    static const char *const prefixes[] = {"ANYVERBS_", ASAN_OPTIONS "=", TSAN_OPTIONS "=", PRELOAD "="};
     for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)
         for (char **entry = environ; *entry; entry++)
             if (strncmp(*entry, prefixes[i], strlen(prefixes[i])) == 0)

@@ -63,10 +63,10 @@ int libraries_find(struct libraries *libraries)
     return error;
 }
 
-/* The loader splits the list at spaces and colons, and expands words such as $LIB. */
+/* The loader splits the list at spaces and colons, and expands words such as $LIB. Sanitizers split their options at commas and blanks too. */
 static bool is_preloadable(const char *path)
 {
-    return !strpbrk(path, " :$");
+    return !strpbrk(path, " :$,\t\r\n");
 }
 
 int libraries_make_preloadable(struct libraries *libraries, const char *fabric)

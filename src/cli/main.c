@@ -9,6 +9,7 @@
 #include "cli/comparison.h"
 #include "cli/doctor.h"
 #include "cli/exit_status.h"
+#include "cli/matrix/matrix.h"
 #include "cli/options.h"
 #include "cli/run.h"
 #include "tools/fault/fault.h"
@@ -30,24 +31,29 @@ static int compare_models(UNUSED const struct options *options)
     return EXIT_SUCCESS;
 }
 
+static const char COMMAND[] = "-- COMMAND...";
+
 static const struct subcommand {
     const char *name;
-    const char *operands; /* NULL if it takes none */
+    const char *operands; /* COMMAND, the name of its one operand, or NULL */
     const char *help;
     int (*run)(const struct options *options);
+    const struct own_option *own_options;
 } subcommands[] = {
-    {"run", "-- COMMAND...", "Run a program; its exit status and signals pass through.",
-     run_program},
+    {"run", COMMAND, "Run a program; its exit status and signals pass through.", run_program, NULL},
     {"env", NULL, "Print the same settings as shell exports: eval \"$(anyverbs env)\"",
-     print_environment},
-    {"models", NULL, "Compare the adapters that --model can name.", compare_models},
+     print_environment, NULL},
+    {"matrix", COMMAND, "Run a program on every model and several chaos seeds, under --check.",
+     matrix_run, matrix_options},
+    {"models", NULL, "Compare the adapters that --model can name.", compare_models, NULL},
     {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
-     examine_machine},
+     examine_machine, NULL},
     {"inject", "RULE", "Add a rule, like those of --fault, to the processes that are running.",
-     inject_fault},
+     inject_fault, NULL},
 };
 
-static int print_help(void)
+/* `asked_of` may be NULL. */
+static int print_help(const struct subcommand *asked_of)
 {
     puts("anyverbs gives unmodified RDMA programs a device, with no hardware and no root.\n"
          "\nUsage:");
@@ -56,33 +62,42 @@ static int print_help(void)
         printf("  anyverbs %s [OPTIONS]%s%s\n      %s\n", subcommand->name,
                subcommand->operands ? " " : "", subcommand->operands ? subcommand->operands : "",
                subcommand->help);
+        if (subcommand->own_options)
+            printf("      'anyverbs %s --help' adds its own options.\n", subcommand->name);
     }
     puts("  anyverbs --help | --version\n\nOptions:");
     options_print_help(stdout);
+    if (asked_of && asked_of->own_options) {
+        printf("\nOptions of %s:\n", asked_of->name);
+        options_print_own_help(stdout, asked_of->own_options);
+    }
     puts("\nExample, in two terminals:\n"
          "  anyverbs run -- ib_send_bw\n"
          "  anyverbs run -- ib_send_bw localhost\n"
          "\nExit status: 125 if anyverbs fails, 126 if COMMAND cannot run, 127 if it is not\n"
-         "found, and otherwise that of COMMAND.");
+         "found, 66 if it succeeds but --check reports an error, and otherwise that of COMMAND.");
     return EXIT_SUCCESS;
 }
 
 static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
 {
     struct options options;
-    if (options_parse(argc, argv, &options) < 0)
+    bool takes_command = subcommand->operands == COMMAND;
+    if (options_parse(argc, argv, subcommand->own_options, takes_command, &options) < 0)
         return EXIT_OWN_FAILURE;
     if (options.help)
-        return print_help();
+        return print_help(subcommand);
 
     if (subcommand->operands && !options.operands[0]) {
         log_message("too few arguments; usage: anyverbs %s [OPTIONS] %s", subcommand->name,
                     subcommand->operands);
         return EXIT_OWN_FAILURE;
     }
-    if (!subcommand->operands && options.operands[0]) {
-        log_message("unexpected argument '%s'; usage: anyverbs %s [OPTIONS]", options.operands[0],
-                    subcommand->name);
+    const char *extra = options.operands[subcommand->operands ? 1 : 0];
+    if (!takes_command && extra) {
+        log_message("unexpected argument '%s'; usage: anyverbs %s [OPTIONS]%s%s", extra,
+                    subcommand->name, subcommand->operands ? " " : "",
+                    subcommand->operands ? subcommand->operands : "");
         return EXIT_OWN_FAILURE;
     }
     return subcommand->run(&options);
@@ -96,7 +111,7 @@ static int dispatch(int argc, char **argv)
     }
     const char *word = argv[1];
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
-        return print_help();
+        return print_help(NULL);
     if (strcmp(word, "--version") == 0) {
         puts("anyverbs " ANYVERBS_VERSION);
         return EXIT_SUCCESS;

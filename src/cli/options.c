@@ -7,10 +7,11 @@
 
 #include "base/log.h"
 #include "cli/environment.h"
+#include "cli/memory.h"
 #include "model/model.h"
 
-/* getopt_long() returns this plus the row of the table. */
-enum { FIRST_SETTING = 256 };
+/* getopt_long() returns these plus the option's position. */
+enum { FIRST_OWN = 256, FIRST_SETTING = FIRST_OWN + MAX_OWN_OPTIONS };
 
 static int apply(const struct setting *row, const char *source, const char *text,
                  struct settings *settings)
@@ -23,17 +24,29 @@ static int apply(const struct setting *row, const char *source, const char *text
     return environment_set(variable.name, clean.text);
 }
 
+/* In "--fabric -- COMMAND" and "--fabric --devices 2", the value was forgotten. */
+static bool has_value(const char *name, const char *argument, const char *text)
+{
+    if (text && strncmp(text, "--", 2) != 0)
+        return true;
+    log_message("--%s needs a value: %s", name, argument ? argument : "1 or 0");
+    return false;
+}
+
+static int apply_own(const struct own_option *option, const char *text, const char **value)
+{
+    *value = option->argument ? text : "1";
+    return has_value(option->name, option->argument, *value) ? 0 : -EINVAL;
+}
+
 static int apply_option(const struct setting *row, const char *text, struct settings *settings)
 {
     if (!row->argument && !text)
         text = "1";
     char source[sizeof(struct setting_variable)];
     (void)snprintf(source, sizeof source, "--%s", row->name);
-    /* In "--fabric -- COMMAND" and "--fabric --devices 2", the value was forgotten. */
-    if (!text || strncmp(text, "--", 2) == 0) {
-        log_message("%s needs a value: %s", source, row->argument ? row->argument : "1 or 0");
+    if (!has_value(row->name, row->argument, text))
         return -EINVAL;
-    }
     const char *earlier = (const char *)settings + row->field;
     char joined[2 * sizeof(struct setting_value)];
     if (row->separator && *earlier) {
@@ -44,28 +57,35 @@ static int apply_option(const struct setting *row, const char *text, struct sett
 }
 
 static int read_arguments(int argc, char **argv, const struct option *known,
-                          struct options *options)
+                          const struct own_option *own, bool takes_command, struct options *options)
 {
+    /* Operands move down over the words that have been read. */
+    char **next_operand = options->operands = argv + 1;
     for (int error = 0; !options->help;) {
         const char *word = argv[optind];
-        /* "+" leaves the command's own options alone, and ":" the messages to us. */
-        int found = getopt_long(argc, argv, "+:h", known, NULL);
+        /* "+" leaves the command's own options alone, "-" gives us each operand, and ":" leaves the
+         * messages to us. */
+        int found = getopt_long(argc, argv, takes_command ? "+:h" : "-:h", known, NULL);
         if (found == -1)
             break;
         if (found == '?') {
-            log_message("unknown option '%s'; see 'anyverbs --help'", word);
+            log_message("unknown option '%s'; see 'anyverbs %s --help'", word, argv[0]);
             return -EINVAL;
         }
+        char *value = found == ':' ? NULL : optarg;
+        found = found == ':' ? optopt : found;
         if (found == 'h')
             options->help = true;
-        else if (found == ':')
-            error = apply_option(&setting_table[optopt - FIRST_SETTING], NULL, &options->settings);
+        else if (found >= FIRST_SETTING)
+            error = apply_option(&setting_table[found - FIRST_SETTING], value, &options->settings);
+        else if (own && found >= FIRST_OWN)
+            error = apply_own(&own[found - FIRST_OWN], value, &options->own[found - FIRST_OWN]);
         else
-            error = apply_option(&setting_table[found - FIRST_SETTING], optarg, &options->settings);
+            *next_operand++ = value;
         if (error)
             return error;
     }
-    options->operands = argv + optind;
+    memmove(next_operand, argv + optind, (argc - optind + 1) * sizeof *argv);
     return 0;
 }
 
@@ -82,23 +102,23 @@ static int read_variables(struct settings *settings)
     return 0;
 }
 
-int options_parse(int argc, char **argv, struct options *options)
+int options_parse(int argc, char **argv, const struct own_option *own, bool takes_command,
+                  struct options *options)
 {
-    struct option *known = calloc(setting_count + 2, sizeof *known);
-    if (!known) {
-        log_message("out of memory");
-        return -ENOMEM;
-    }
+    struct option *known = must(calloc(setting_count + MAX_OWN_OPTIONS + 2, sizeof *known));
     for (size_t i = 0; i < setting_count; i++)
         known[i] =
             (struct option){setting_table[i].name,
                             setting_table[i].argument ? required_argument : optional_argument, NULL,
                             FIRST_SETTING + (int)i};
     known[setting_count] = (struct option){"help", no_argument, NULL, 'h'};
+    for (int i = 0; own && own[i].name; i++)
+        known[setting_count + 1 + i] = (struct option){
+            own[i].name, own[i].argument ? required_argument : no_argument, NULL, FIRST_OWN + i};
 
     *options = (struct options){0};
     settings_init_defaults(&options->settings);
-    int error = read_arguments(argc, argv, known, options);
+    int error = read_arguments(argc, argv, known, own, takes_command, options);
     free(known);
     if (error || options->help)
         return error;
@@ -106,17 +126,33 @@ int options_parse(int argc, char **argv, struct options *options)
     return error || model_for(&options->settings) ? error : -EINVAL;
 }
 
+static void print_option(FILE *out, const char *name, const char *argument, const char *help)
+{
+    (void)fprintf(out, "  --%s%s%s\n", name, argument ? " " : "", argument ? argument : "");
+    while (*help) {
+        size_t length = strcspn(help, "\n");
+        (void)fprintf(out, "      %.*s\n", (int)length, help);
+        help += length + (help[length] == '\n');
+    }
+}
+
 void options_print_help(FILE *out)
 {
     for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
-        (void)fprintf(out, "  --%s%s%s\n", row->name, row->argument ? " " : "",
-                      row->argument ? row->argument : "");
-        for (const char *line = row->help; *line;) {
-            size_t length = strcspn(line, "\n");
-            (void)fprintf(out, "      %.*s\n", (int)length, line);
-            line += length + (line[length] == '\n');
-        }
+        print_option(out, row->name, row->argument, row->help);
         struct setting_variable variable = setting_variable(row);
         (void)fprintf(out, "      Variable: %s. Default: %s.\n", variable.name, row->help_default);
     }
+}
+
+void options_print_own_help(FILE *out, const struct own_option *own)
+{
+    for (; own->name; own++)
+        print_option(out, own->name, own->argument, own->help);
+}
+
+int option_refuse(const char *option, const char *value, const char *problem)
+{
+    log_message("bad %s '%.256s': %s", option, value, problem);
+    return -EINVAL;
 }

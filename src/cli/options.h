@@ -1,19 +1,34 @@
-/* The command line's options, made from the table of settings. */
+/* The command line's options: the table of settings, and those of one subcommand alone. */
 #pragma once
 
 #include <stdio.h>
 
 #include "base/settings.h"
 
+enum { MAX_OWN_OPTIONS = 8 };
+
+/* It has no variable. A list of them ends with a zeroed one. */
+struct own_option {
+    const char *name;
+    const char *argument; /* NULL for a switch */
+    const char *help;
+};
+
 struct options {
     bool help;
     struct settings settings;
-    char **operands; /* what follows the options; ends with NULL */
+    const char *own[MAX_OWN_OPTIONS]; /* by position in their list; NULL where not given */
+    char **operands;                  /* ends with NULL */
 };
 
 /* Reads the options after argv[0], and the variables of those that are absent. Each value that
- * was given either way ends up in its variable, in clean form. Returns 0, or -errno after saying
- * why. */
-int options_parse(int argc, char **argv, struct options *options);
+ * was given either way ends up in its variable, in clean form. Options may follow operands unless
+ * those are a command. `own` may be NULL. Returns 0, or -errno after saying why. */
+int options_parse(int argc, char **argv, const struct own_option *own, bool takes_command,
+                  struct options *options);
 
 void options_print_help(FILE *out);
+void options_print_own_help(FILE *out, const struct own_option *own);
+
+/* Says what is wrong with a value, and returns -EINVAL. */
+int option_refuse(const char *option, const char *value, const char *problem);

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/environment.h"
+#include "cli/executable.h"
 #include "cli/exit_status.h"
 #include "cli/supervisor.h"
 #include "tools/chaos/chaos.h"
@@ -26,6 +27,7 @@ int run_program(const struct options *options)
     const struct settings *settings = &options->settings;
     if (begin_run(settings) < 0)
         return EXIT_OWN_FAILURE;
+    executable_warn_if_unreachable(options->operands[0]);
     /* With no process in between, the status, signals and terminal are simply the command's. */
     if (!settings->check && !settings->fault[0] && !settings->trace[0])
         return command_execute(options->operands);

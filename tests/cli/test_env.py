@@ -26,7 +26,7 @@ class EnvTest(LauncherCase):
     def test_settings_that_were_not_given_are_not_exported(self):
         names = [line.split("=")[0] for line in self.output(ANYVERBS, "env").splitlines()]
         self.assertEqual(names, ["export ANYVERBS_FABRIC", "export ASAN_OPTIONS",
-                                 "export LD_PRELOAD"])
+                                 "export TSAN_OPTIONS", "export LD_PRELOAD"])
 
     def test_any_text_stays_text(self):
         generator = random.Random(1)

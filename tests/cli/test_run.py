@@ -64,6 +64,13 @@ class RunTest(LauncherCase):
             options=["--devices=2", "--copy=ring"])
         self.assertEqual(output.split(), ["3", "ring"])
 
+    def test_tsan_gets_our_suppressions_unless_it_has_the_users(self):
+        for given, expected in [("", f"suppressions={DIRECTORY}/tsan.supp"),
+                                ("exitcode=9", f"exitcode=9:suppressions={DIRECTORY}/tsan.supp"),
+                                ("suppressions=/dev/null", "suppressions=/dev/null")]:
+            self.assertEqual(self.under_anyverbs("printenv", "TSAN_OPTIONS", TSAN_OPTIONS=given),
+                             expected)
+
     def test_asan_options_are_added_to(self):
         for given, expected in [
                 ("", "verify_asan_link_order=0"),

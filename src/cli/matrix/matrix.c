@@ -1,0 +1,148 @@
+#include "cli/matrix/matrix.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "cli/matrix/plan.h"
+#include "cli/matrix/report.h"
+#include "cli/memory.h"
+#include "cli/supervisor.h"
+#include "cli/text.h"
+#include "model/model.h"
+
+struct matrix {
+    struct plan plan;
+    struct grid grid;
+    struct trial_setup setup;
+    int interruption;
+};
+
+static void lay_out_grid(const struct plan *plan, struct grid *grid)
+{
+    *grid = (struct grid){.models = plan->model_count, .variants = plan->seeds + 1};
+    grid->cells = must(calloc(grid->models * grid->variants, sizeof *grid->cells));
+    for (size_t i = 0; i < grid->models * grid->variants; i++) {
+        struct cell *cell = &grid->cells[i];
+        size_t variant = i % grid->variants;
+        cell->model = plan->models[i / grid->variants]->name;
+        if (variant == 0)
+            (void)snprintf(cell->variant, sizeof cell->variant, "no chaos");
+        else
+            (void)snprintf(cell->variant, sizeof cell->variant, "seed %" PRIu64,
+                           plan_seed(plan, variant));
+    }
+}
+
+static void block_interruptions(struct trial_setup *setup)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    sigemptyset(&setup->interruptions);
+    for (size_t i = 0; i < ARRAY_LENGTH(signals); i++) {
+        struct sigaction action;
+        if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&setup->interruptions, signals[i]);
+    }
+    sigset_t blocked = setup->interruptions;
+    sigaddset(&blocked, SIGCHLD);
+    (void)signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &blocked, &setup->original_mask);
+}
+
+static char *command_line_of(char **words)
+{
+    char *line;
+    size_t size;
+    FILE *out = must(open_memstream(&line, &size));
+    for (char **word = words; *word; word++) {
+        (void)fputs(word == words ? "" : " ", out);
+        text_write_word(out, *word);
+    }
+    (void)fclose(out);
+    return must(line);
+}
+
+/* Returns whether the run came to a result. */
+static bool run_next(struct matrix *matrix)
+{
+    struct grid *grid = &matrix->grid;
+    struct cell *cell = &grid->cells[grid->done];
+    char **words = plan_words(&matrix->plan, matrix->plan.models[grid->done / grid->variants],
+                              grid->done % grid->variants);
+    (void)fprintf(stderr, "anyverbs: [%zu/%zu] %s, %s: ", grid->done + 1,
+                  grid->models * grid->variants, cell->model, cell->variant);
+    matrix->setup.words = words;
+    matrix->interruption = trial_run(&matrix->setup, &cell->result);
+    if (cell->result.complete) {
+        cell->command_line = command_line_of(words);
+        cell_judge(cell);
+        grid->done++;
+        (void)fprintf(stderr, "%s (%.1f s)\n", cell->outcome,
+                      (double)cell->result.nanoseconds / SECOND);
+    } else if (matrix->interruption) {
+        (void)fputs("interrupted\n", stderr);
+    }
+    plan_free_words(words);
+    return cell->result.complete;
+}
+
+/* Whether `anyverbs run` said why it could not start the command, as it would on every model. */
+static bool never_started(const struct trial_result *result)
+{
+    static const char REFUSAL[] = "anyverbs: ";
+    int status = !result->timed_out && WIFEXITED(result->status) ? WEXITSTATUS(result->status) : 0;
+    return status >= EXIT_OWN_FAILURE && status <= EXIT_NOT_FOUND && !result->first_error[0] &&
+           strncmp(result->output, REFUSAL, strlen(REFUSAL)) == 0;
+}
+
+/* Returns the exit status. */
+static int run_all(struct matrix *matrix)
+{
+    struct grid *grid = &matrix->grid;
+    const struct trial_result *first = &grid->cells[0].result;
+    while (grid->done < grid->models * grid->variants && !matrix->interruption) {
+        if (!run_next(matrix) && !matrix->interruption)
+            return EXIT_OWN_FAILURE;
+        if (grid->done == 1 && never_started(first)) {
+            text_write_plain(stderr, first->output, first->output_length, "\n");
+            return WEXITSTATUS(first->status);
+        }
+    }
+    grid_print(grid, stdout);
+    return grid_count(grid, FAILED) > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int report_unwritable(const char *path)
+{
+    log_message("cannot write '%s': %s", path, strerror(errno));
+    return EXIT_OWN_FAILURE;
+}
+
+int matrix_run(const struct options *options)
+{
+    struct matrix matrix = {0};
+    const struct plan *plan = &matrix.plan;
+    if (plan_make(options, &matrix.plan) < 0)
+        return EXIT_OWN_FAILURE;
+    FILE *junit = plan->junit ? fopen(plan->junit, "we") : NULL;
+    if (plan->junit && !junit)
+        return report_unwritable(plan->junit);
+
+    lay_out_grid(plan, &matrix.grid);
+    matrix.setup = (struct trial_setup){.place = plan->place, .time_limit = plan->time_limit};
+    block_interruptions(&matrix.setup);
+    int status = run_all(&matrix);
+    if (junit) {
+        grid_write_junit(&matrix.grid, junit);
+        bool failed = ferror(junit);
+        if (fclose(junit) != 0 || failed)
+            status = report_unwritable(plan->junit);
+    }
+    for (size_t i = 0; i < matrix.grid.done; i++)
+        free(matrix.grid.cells[i].command_line);
+    free(matrix.grid.cells);
+    if (matrix.interruption)
+        die_by_signal(matrix.interruption);
+    return status;
+}

@@ -1,0 +1,195 @@
+#include "cli/matrix/plan.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "cli/matrix/matrix.h"
+#include "cli/memory.h"
+#include "fabric/directory.h"
+#include "model/model.h"
+
+enum { OPTION_MODELS, OPTION_SEEDS, OPTION_TIMEOUT, OPTION_JUNIT };
+enum { DEFAULT_SEEDS = 3, MAX_SEEDS = 1000, DEFAULT_TIME_LIMIT_SECONDS = 60 };
+
+const struct own_option matrix_options[] = {
+    [OPTION_MODELS] = {"models", "LIST", "The models, with commas between them. Default: all."},
+    [OPTION_SEEDS] = {"seeds", "N",
+                      "Runs under --chaos for each model, after one without; at most 1000.\n"
+                      "Seeds count from --seed, or 1. Default: 3."},
+    [OPTION_TIMEOUT] = {"timeout", "TIME",
+                        "The limit for each run, such as 90, 500ms or 5m. Default: 60 seconds."},
+    [OPTION_JUNIT] = {"junit", "FILE", "Also write the results as JUnit XML."},
+    {0},
+};
+
+static int add_model(struct plan *plan, const char *name)
+{
+    struct settings settings = plan->options->settings;
+    struct setting_value clean;
+    if (setting_parse(setting_named("model"), "--models", name, &clean, &settings) < 0)
+        return -EINVAL;
+    const struct model *model = model_for(&settings);
+    if (!model)
+        return -EINVAL;
+    for (size_t i = 0; i < plan->model_count; i++)
+        if (plan->models[i] == model)
+            return 0;
+    plan->models[plan->model_count++] = model;
+    return 0;
+}
+
+static int choose_models(struct plan *plan)
+{
+    const char *list = plan->options->own[OPTION_MODELS];
+    if (!list)
+        list = setting_from_environment(setting_named("model"));
+    if (!list) {
+        enum link_layer_choice wanted = plan->options->settings.link_layer;
+        enum link_layers unfit = wanted == LINK_LAYER_ETHERNET ? INFINIBAND_ONLY : ETHERNET_ONLY;
+        for (const struct model *const *model = all_models; *model; model++)
+            if (wanted == LINK_LAYER_OF_MODEL || (*model)->profile.link_layers != unfit)
+                plan->models[plan->model_count++] = *model;
+        return 0;
+    }
+
+    int error = 0;
+    char *names = must(strdup(list));
+    for (char *rest = names, *name; !error && (name = strtok_r(rest, ", \t", &rest));)
+        error = add_model(plan, name);
+    free(names);
+    return error || plan->model_count > 0 ? error : option_refuse("--models", list, "it is empty");
+}
+
+static bool is_blank(const char *text)
+{
+    return text[strspn(text, " \t\r\n")] == '\0';
+}
+
+static int read_seeds(const char *text, uint64_t *seeds)
+{
+    char *end;
+    long count = strtol(text, &end, 10);
+    if (end == text || !is_blank(end) || count < 0 || count > MAX_SEEDS)
+        return option_refuse("--seeds", text, "expected a number from 0 to 1000");
+    *seeds = (uint64_t)count;
+    return 0;
+}
+
+static int read_time_limit(const char *text, uint64_t *nanoseconds)
+{
+    static const struct {
+        const char *name;
+        uint64_t nanoseconds;
+    } units[] = {{"", SECOND},       {"s", SECOND},        {"ms", MILLISECOND},
+                 {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}};
+    char *unit;
+    double amount = strtod(text, &unit);
+    unit += strspn(unit, " \t");
+    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
+        size_t length = strlen(units[i].name);
+        double limit = amount * (double)units[i].nanoseconds;
+        if (strncasecmp(unit, units[i].name, length) == 0 && is_blank(unit + length) &&
+            limit >= MILLISECOND && limit <= 1000.0 * 3600 * SECOND) {
+            *nanoseconds = (uint64_t)limit;
+            return 0;
+        }
+    }
+    return option_refuse("--timeout", text, "expected a time from 1ms to 1000h, such as 90 or 5m");
+}
+
+static int choose_place(struct plan *plan)
+{
+    if (!setting_from_environment(setting_named("fabric"))) {
+        const char *temporary = getenv("TMPDIR");
+        plan->place = temporary && *temporary ? temporary : "/tmp";
+        return 0;
+    }
+    plan->place = plan->options->settings.fabric;
+    int directory = fabric_directory_open(plan->place);
+    return directory < 0 ? directory : close(directory);
+}
+
+int plan_make(const struct options *options, struct plan *plan)
+{
+    const struct settings *settings = &options->settings;
+    const char *const *own = options->own;
+    *plan = (struct plan){
+        .options = options,
+        .first_seed = settings->has_seed ? settings->seed : 1,
+        .seeds = DEFAULT_SEEDS,
+        .time_limit = DEFAULT_TIME_LIMIT_SECONDS * SECOND,
+        .junit = own[OPTION_JUNIT],
+    };
+    if (settings->trace[0] || settings->pcap[0]) {
+        log_message("each run would overwrite the file of %s; add that option to the command "
+                    "line that the matrix prints for a failure",
+                    settings->trace[0] ? "--trace" : "--pcap");
+        return -EINVAL;
+    }
+    int error = choose_models(plan);
+    if (!error && own[OPTION_SEEDS])
+        error = read_seeds(own[OPTION_SEEDS], &plan->seeds);
+    if (!error && own[OPTION_TIMEOUT])
+        error = read_time_limit(own[OPTION_TIMEOUT], &plan->time_limit);
+    if (!error)
+        error = choose_place(plan);
+
+    static const char *const chosen_by_run[] = {"fabric", "model", "check", "chaos", "seed"};
+    for (size_t i = 0; i < ARRAY_LENGTH(chosen_by_run); i++)
+        unsetenv(setting_variable(setting_named(chosen_by_run[i])).name);
+    return error;
+}
+
+struct words {
+    char **words;
+    size_t count;
+};
+
+static void add_word(struct words *list, const char *word)
+{
+    APPEND(list->words, list->count, word ? must(strdup(word)) : NULL);
+}
+
+static void add_given_setting(struct words *list, const struct setting *row, const char *value)
+{
+    char option[sizeof(struct setting_variable)];
+    (void)snprintf(option, sizeof option, "--%s", row->name);
+    if (row->argument || strcmp(value, "1") == 0)
+        add_word(list, option);
+    if (row->argument)
+        add_word(list, value);
+}
+
+char **plan_words(const struct plan *plan, const struct model *model, size_t variant)
+{
+    struct words list = {0};
+    const char *start[] = {program_invocation_name, "run", "--model", model->name, "--check"};
+    for (size_t i = 0; i < ARRAY_LENGTH(start); i++)
+        add_word(&list, start[i]);
+    if (variant > 0)
+        add_word(&list, "--chaos");
+    if (variant > 0 || plan->options->settings.fault[0]) {
+        char seed[24];
+        (void)snprintf(seed, sizeof seed, "%" PRIu64, plan_seed(plan, variant));
+        add_word(&list, "--seed");
+        add_word(&list, seed);
+    }
+    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
+        const char *value = setting_from_environment(row);
+        if (value)
+            add_given_setting(&list, row, value);
+    }
+    add_word(&list, "--");
+    for (char **operand = plan->options->operands; *operand; operand++)
+        add_word(&list, *operand);
+    add_word(&list, NULL);
+    return list.words;
+}
+
+void plan_free_words(char **words)
+{
+    for (char **word = words; *word; word++)
+        free(*word);
+    free(words);
+}
