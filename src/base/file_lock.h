@@ -21,9 +21,14 @@ static inline int file_lock_set(int file, int command, uint64_t byte, short type
     return errno == EACCES ? -EAGAIN : -errno;
 }
 
-/* By another process. */
-static inline bool file_lock_is_held(int file, uint64_t byte)
+/* The other process that holds it: 0 if that is in another PID namespace, and -1 if none does. */
+static inline pid_t file_lock_holder(int file, uint64_t byte)
 {
     struct flock lock = file_lock_on(byte, F_WRLCK);
-    return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : -1;
+}
+
+static inline bool file_lock_is_held(int file, uint64_t byte)
+{
+    return file_lock_holder(file, byte) >= 0;
 }

@@ -93,7 +93,7 @@ static void go_live(struct qp *qp, struct adapter *adapter, uint32_t qpn)
     qp->adapter = adapter;
     qp->driver.keys = own;
     qp->published = published;
-    qp->counters = &own->shards[qpn_shard(qpn)].counters[qp->port->index];
+    qp->counters = &adapter->counters->shards[qpn_shard(qpn)][qp->port->index];
     route_init(&qp->route, adapter->link, &qp_route_owner, qpn);
     requester_init(qp);
     responder_init(qp);

@@ -103,7 +103,10 @@ bool pacing_on_silence(struct qp *qp)
     struct send_window *window = qp->route.window;
     send_window_on_silence(window);
     bool timed_out = clock_now() >= window->deadline;
-    if (timed_out)
+    /* Asking is slow, and one silence is usually just a loss. */
+    bool excused =
+        (timed_out || window->silences > 1) && qp->route.link->ops->peer_is_stopped(&qp->route);
+    if (timed_out || excused)
         window->deadline = 0;
-    return timed_out;
+    return timed_out && !excused;
 }

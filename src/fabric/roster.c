@@ -13,6 +13,7 @@
 #include "base/descriptor.h"
 #include "base/file_lock.h"
 #include "base/log.h"
+#include "base/task.h"
 #include "base/util.h"
 #include "fabric/address.h"
 #include "fabric/directory.h"
@@ -185,6 +186,15 @@ void roster_abandon(struct roster *roster)
 bool roster_is_held(const struct roster *roster, uint32_t member)
 {
     return file_lock_is_held(roster->file, member);
+}
+
+bool roster_is_stopped(const struct roster *roster, uint32_t member)
+{
+    char directory[32];
+    pid_t holder = file_lock_holder(roster->file, member);
+    (void)snprintf(directory, sizeof directory, "/proc/%d", holder);
+    char state = holder > 0 ? task_state(AT_FDCWD, directory) : 0;
+    return state == 'T' || state == 't';
 }
 
 uint64_t roster_incarnation(const struct roster *roster, uint32_t member)

@@ -33,6 +33,8 @@ void roster_abandon(struct roster *roster);
 
 /* Whether another process holds the number now. */
 bool roster_is_held(const struct roster *roster, uint32_t member);
+/* Whether that process is stopped. False if it is in a PID namespace that we cannot see. */
+bool roster_is_stopped(const struct roster *roster, uint32_t member);
 
 /* The incarnation of the latest holder of `member`. */
 uint64_t roster_incarnation(const struct roster *roster, uint32_t member);

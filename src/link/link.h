@@ -99,6 +99,9 @@ struct link_ops {
     /* The destination takes nothing: until it does, lose its unreliable packets without waiting. */
     void (*give_up)(struct route *route);
 
+    /* For a route with a window: whether its peer is only stopped, as in a debugger. */
+    bool (*peer_is_stopped)(struct route *route);
+
     /* A short cut: moves part of the WRITE or READ that `packet` describes, from `offset` on,
      * without the responder. `packet->psn` is what the responder should be expecting. The caller
      * leaves room for one more piece. Returns whether all was moved; if not, send it instead.

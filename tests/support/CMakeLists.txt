@@ -23,3 +23,22 @@ function(add_fabric_test)
             ${TEST_OPTIONS} -- ${TEST_COMMAND})
   set_tests_properties(${TEST_NAME} PROPERTIES TIMEOUT ${TEST_TIMEOUT} SKIP_RETURN_CODE 77)
 endfunction()
+
+# add_fuzzer(NAME SOURCE...): a libFuzzer target that may use anything inside the adapter. Every
+# build compiles it, so that it is linted; only `make fuzz` links and runs it.
+function(add_fuzzer name)
+  if(NOT ANYVERBS_FUZZ)
+    add_library(fuzz_${name} OBJECT ${ARGN})
+  else()
+    add_executable(fuzz_${name} ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz_${name})
+    add_test(NAME fuzz.${name} COMMAND fuzz_${name}
+      -max_total_time=${ANYVERBS_FUZZ_SECONDS} -rss_limit_mb=1024 -timeout=30 -close_fd_mask=2)
+    math(EXPR limit "${ANYVERBS_FUZZ_SECONDS} + 120")
+    set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT ${limit})
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE adapter)
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+endfunction()
+add_custom_target(fuzzers)

@@ -152,9 +152,9 @@ static uint8_t *put_memory_parts(uint8_t *at, const struct frame *frame, unsigne
     struct atomic_operands operands = frame->operands;
     uint64_t length = parts & WRITTEN_WORD ? ATOMIC_BYTES : packet->remote.total;
     if (parts & FETH) {
-        bool whole = operands.compare_add > UINT32_MAX;
+        bool whole = operands.compare_add == UINT64_MAX;
         at = put(at, operands.swap >> FLUSH_RIGHTS_SHIFT | (whole ? SELECT_WHOLE_REGION : 0), 4);
-        length = whole ? 0 : operands.compare_add;
+        length = whole ? 0 : min_u64(operands.compare_add, UINT32_MAX);
     }
     at = put(put(at, packet->remote.address, 8), packet->remote.key, 4);
     if (parts & RETH)

@@ -77,6 +77,12 @@ static void do_nothing(UNUSED struct route *route)
 {
 }
 
+static bool roce_peer_is_stopped(struct route *route)
+{
+    return !route->path->remote && roster_is_stopped(&roce_link_of(route->link)->member->roster,
+                                                     qpn_member(route->dest_qpn));
+}
+
 static bool roce_poll(struct link *link, unsigned shard, const struct poll_request *request)
 {
     struct endpoint *endpoint = roce_link_of(link)->endpoints[shard];
@@ -104,6 +110,7 @@ static const struct link_ops roce_ops = {
     .send_answer = roce_send_answer,
     .forget = do_nothing,
     .give_up = do_nothing,
+    .peer_is_stopped = roce_peer_is_stopped,
     .poll = roce_poll,
     .destroy = roce_destroy,
 };
