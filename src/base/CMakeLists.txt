@@ -7,5 +7,4 @@ target_sources(adapter PRIVATE
   settings.c
   shared_memory.c
   timer.c
-  ../fabric/counters.c
 )

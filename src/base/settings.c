@@ -11,8 +11,6 @@
 #include "base/log.h"
 #include "base/util.h"
 
-static const char BLANKS[] = " \t\n\v\f\r";
-
 /* Not tolower(), which follows the application's locale: Turkish has another lower-case I. */
 static char choice_character(char typed)
 {

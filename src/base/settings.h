@@ -12,6 +12,9 @@ enum {
     MAX_FABRIC_PATH = PATH_MAX - 512, /* leaves room for the names inside the directory */
 };
 
+/* Ignored around a value. */
+#define BLANKS " \t\n\v\f\r"
+
 enum link_layer_choice { LINK_LAYER_OF_MODEL, LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND };
 
 /* The fastest way by which WRITE and READ may reach a peer's memory; each allows those after it. */

@@ -1,8 +1,24 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(COMMAND_LIBRARIES REQUIRED IMPORTED_TARGET json-c ncursesw)
+
 add_executable(anyverbs
   comparison.c
   doctor.c
   environment.c
   executable.c
+  inside/hardware_rings.c
+  inside/inspect.c
+  inside/json.c
+  inside/listing.c
+  inside/names.c
+  inside/plain_rings.c
+  inside/ps.c
+  inside/rates.c
+  inside/ring_format.c
+  inside/snapshot.c
+  inside/top.c
+  inside/waits.c
+  inside/window.c
   libraries.c
   main.c
   matrix/matrix.c
@@ -19,6 +35,6 @@ add_executable(anyverbs
 )
 set_target_properties(anyverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_definitions(anyverbs PRIVATE ANYVERBS_PRIVATE_LIBDIR="${ANYVERBS_PRIVATE_LIBDIR}")
-target_link_libraries(anyverbs PRIVATE adapter ${CMAKE_DL_LIBS})
+target_link_libraries(anyverbs PRIVATE adapter PkgConfig::COMMAND_LIBRARIES ${CMAKE_DL_LIBS})
 
 install(TARGETS anyverbs RUNTIME DESTINATION bin)

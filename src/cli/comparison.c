@@ -46,8 +46,9 @@ static void print_from_cq(const struct model *model,
 {
     static const struct model_host host = {.allocate = allocate_block, .free = free_block};
     struct model_cq *cq = allocate_lines(model->cq_bytes);
+    struct published_cq published = {0};
     if (cq)
-        cq->host = &host;
+        *cq = (struct model_cq){.host = &host, .published = &published};
     if (cq && model->cq_create(cq, model->cq_grant(1)) == 0) {
         print(model, cq);
         model->cq_destroy(cq);

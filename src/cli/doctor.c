@@ -11,10 +11,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/restartable.h"
 #include "base/util.h"
 #include "cli/libraries.h"
 #include "cli/probe.h"
 #include "fabric/directory.h"
+#include "fabric/reach.h"
 
 /* Without what is LIMITED anyverbs is slower; without what has FAILED it cannot run. */
 enum verdict { WORKS, LIMITED, FAILED };
@@ -208,11 +210,30 @@ static struct probe_result examine_way(enum copy_way way)
     return result;
 }
 
+static void examine_mapping(const struct settings *settings)
+{
+    enum reach_obstacle obstacle = OBSTACLE_NONE;
+    if (!restartable_available())
+        obstacle = OBSTACLE_MACHINE;
+    else if (settings->copy != COPY_DIRECT)
+        obstacle = OBSTACLE_COPY_SETTING;
+    else if (settings->check)
+        obstacle = OBSTACLE_CHECK;
+    if (obstacle != OBSTACLE_NONE) {
+        report(LIMITED, "direct", "%s", obstacle_words(obstacle).reason);
+        return;
+    }
+    report(WORKS, "direct", "memfd and shm files, device memory and ibv_alloc_buf are mapped;");
+    advise(settings->zero_copy ? "so is eligible private memory, by --zero-copy"
+                               : "private memory is copied unless --zero-copy is on");
+}
+
 bool doctor_examine(const struct settings *settings)
 {
     bool fabric_works = examine_fabric(settings->fabric);
     void *verbs = examine_libraries(settings->fabric);
     bool device_works = fabric_works && verbs && examine_device(verbs);
+    examine_mapping(settings);
 
     /* The library passes over a way that is refused, but cannot survive one that kills. */
     struct probe_result results[ARRAY_LENGTH(ways)];

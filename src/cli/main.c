@@ -9,6 +9,7 @@
 #include "cli/comparison.h"
 #include "cli/doctor.h"
 #include "cli/exit_status.h"
+#include "cli/inside/inside.h"
 #include "cli/matrix/matrix.h"
 #include "cli/options.h"
 #include "cli/run.h"
@@ -48,6 +49,11 @@ static const struct subcommand {
     {"models", NULL, "Compare the adapters that --model can name.", compare_models, NULL},
     {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
      examine_machine, NULL},
+    {"ps", NULL, "List the fabric's processes, with their QPs, CQs, regions and counters.", ps_run,
+     ps_options},
+    {"top", NULL, "Show rates and errors as they change.", top_run, top_options},
+    {"inspect", "PID", "Show a process's work requests and completions, and why each QP waits.",
+     inspect_run, inspect_options},
     {"inject", "RULE", "Add a rule, like those of --fault, to the processes that are running.",
      inject_fault, NULL},
 };

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/util.h"
 #include "cli/exit_status.h"
 
 /* Passes on the result of a call that allocates. */
@@ -21,7 +22,14 @@ __attribute__((returns_nonnull)) static inline void *must(void *allocated)
 static inline void *with_room(void *array, size_t count, size_t element_bytes)
 {
     bool is_full = (count & (count - 1)) == 0;
-    return is_full ? must(reallocarray(array, count ? 2 * count : 1, element_bytes)) : array;
+    if (!is_full)
+        return array;
+    /* Not realloc(), since elements may be aligned to cache lines. */
+    void *larger = must(allocate_lines((count ? 2 * count : 1) * element_bytes));
+    if (array)
+        memcpy(larger, array, count * element_bytes);
+    free(array);
+    return larger;
 }
 
 #define APPEND(array, count, element)                                                              \

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/duration.h"
 #include "base/log.h"
 #include "cli/environment.h"
 #include "cli/memory.h"
@@ -155,4 +156,29 @@ int option_refuse(const char *option, const char *value, const char *problem)
 {
     log_message("bad %s '%.256s': %s", option, value, problem);
     return -EINVAL;
+}
+
+int option_read_number(const char *option, const char *text, long least, long most, long *number)
+{
+    char *end;
+    *number = strtol(text, &end, 10);
+    if (end > text && !end[strspn(end, BLANKS)] && *number >= least && *number <= most)
+        return 0;
+    char problem[96];
+    (void)snprintf(problem, sizeof problem, "expected a number from %ld to %ld", least, most);
+    return option_refuse(option, text, problem);
+}
+
+int option_read_time(const char *option, const char *text, uint64_t *time)
+{
+    char *unit;
+    double amount = strtod(text, &unit);
+    unit += strspn(unit, BLANKS);
+    size_t length = strcspn(unit, BLANKS);
+    amount *= (double)(length ? duration_unit(unit, length) : SECOND);
+    bool in_range = amount >= MILLISECOND && amount <= 1000.0 * 3600 * SECOND;
+    if (!in_range || unit[length + strspn(unit + length, BLANKS)])
+        return option_refuse(option, text, "expected a time from 1ms to 1000h, such as 90 or 5m");
+    *time = (uint64_t)amount;
+    return 0;
 }

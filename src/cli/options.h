@@ -32,3 +32,7 @@ void options_print_own_help(FILE *out, const struct own_option *own);
 
 /* Says what is wrong with a value, and returns -EINVAL. */
 int option_refuse(const char *option, const char *value, const char *problem);
+
+/* These return 0, or refuse. A time is in nanoseconds, and was given in seconds or with a unit. */
+int option_read_number(const char *option, const char *text, long least, long most, long *number);
+int option_read_time(const char *option, const char *text, uint64_t *time);

@@ -105,3 +105,11 @@ void text_write_word(FILE *out, const char *word)
     }
     free(plain);
 }
+
+void text_write_words(FILE *out, char *const *words)
+{
+    for (char *const *word = words; *word; word++) {
+        (void)fputs(word == words ? "" : " ", out);
+        text_write_word(out, *word);
+    }
+}

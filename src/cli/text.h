@@ -19,3 +19,4 @@ void text_write_quoted(FILE *out, const char *word);
 
 /* One word for a person to paste into a shell: quoted only if need be, and always plain. */
 void text_write_word(FILE *out, const char *word);
+void text_write_words(FILE *out, char *const *words); /* which end with NULL */

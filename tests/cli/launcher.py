@@ -70,6 +70,9 @@ class LauncherCase(unittest.TestCase):
     def under_anyverbs(self, *command, options=(), **variables):
         return self.output(ANYVERBS, "run", *options, "--", *command, **variables)
 
+    def start_under_anyverbs(self, *command, options=()):
+        return self.start(ANYVERBS, "run", *options, "--", *command)
+
     def assert_refused(self, result, *phrases, status=OWN_FAILURE):
         self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
         self.assertRegex(result.stderr, r"\Aanyverbs: .*\n\Z")

@@ -37,6 +37,13 @@ class DoctorTest(LauncherCase):
     def test_heeds_the_copy_option(self):
         self.assertIn("will use is ring", self.examine(options=["--copy=ring"], descriptor="ok"))
 
+    def test_says_why_memory_is_not_mapped(self):
+        self.assertIn("rseq", self.examine(*denying("rseq", errno.ENOSYS), direct="no"))
+        if "rseq" not in self.examine():
+            self.assertIn("unless --zero-copy", self.examine(direct="ok"))
+            self.assertIn("so is eligible", self.examine(options=["--zero-copy"], direct="ok"))
+            self.assertIn("--copy names", self.examine(options=["--copy=ring"], direct="no"))
+
     def test_works_under_anyverbs_run(self):
         self.examine(ANYVERBS, "run", device="ok", ring="ok")
 

@@ -46,6 +46,8 @@ const char *view_redirect(const char *path, char buffer[REDIRECTED_PATH_SIZE])
     int saved_errno = errno;
     making_tree = true;
     const char *root = anyverbs_private_entry()->view_root();
+    if (root && strstr(path, "counters"))
+        anyverbs_private_entry()->view_refresh();
     making_tree = false;
     if (root)
         (void)snprintf(buffer, REDIRECTED_PATH_SIZE, "%s%s", root, path);

@@ -55,10 +55,7 @@ static char *command_line_of(char **words)
     char *line;
     size_t size;
     FILE *out = must(open_memstream(&line, &size));
-    for (char **word = words; *word; word++) {
-        (void)fputs(word == words ? "" : " ", out);
-        text_write_word(out, *word);
-    }
+    text_write_words(out, words);
     (void)fclose(out);
     return must(line);
 }

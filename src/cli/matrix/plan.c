@@ -61,43 +61,6 @@ static int choose_models(struct plan *plan)
     return error || plan->model_count > 0 ? error : option_refuse("--models", list, "it is empty");
 }
 
-static bool is_blank(const char *text)
-{
-    return text[strspn(text, " \t\r\n")] == '\0';
-}
-
-static int read_seeds(const char *text, uint64_t *seeds)
-{
-    char *end;
-    long count = strtol(text, &end, 10);
-    if (end == text || !is_blank(end) || count < 0 || count > MAX_SEEDS)
-        return option_refuse("--seeds", text, "expected a number from 0 to 1000");
-    *seeds = (uint64_t)count;
-    return 0;
-}
-
-static int read_time_limit(const char *text, uint64_t *nanoseconds)
-{
-    static const struct {
-        const char *name;
-        uint64_t nanoseconds;
-    } units[] = {{"", SECOND},       {"s", SECOND},        {"ms", MILLISECOND},
-                 {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}};
-    char *unit;
-    double amount = strtod(text, &unit);
-    unit += strspn(unit, " \t");
-    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
-        size_t length = strlen(units[i].name);
-        double limit = amount * (double)units[i].nanoseconds;
-        if (strncasecmp(unit, units[i].name, length) == 0 && is_blank(unit + length) &&
-            limit >= MILLISECOND && limit <= 1000.0 * 3600 * SECOND) {
-            *nanoseconds = (uint64_t)limit;
-            return 0;
-        }
-    }
-    return option_refuse("--timeout", text, "expected a time from 1ms to 1000h, such as 90 or 5m");
-}
-
 static int choose_place(struct plan *plan)
 {
     if (!setting_from_environment(setting_named("fabric"))) {
@@ -129,9 +92,9 @@ int plan_make(const struct options *options, struct plan *plan)
     }
     int error = choose_models(plan);
     if (!error && own[OPTION_SEEDS])
-        error = read_seeds(own[OPTION_SEEDS], &plan->seeds);
+        error = option_read_number("--seeds", own[OPTION_SEEDS], 0, MAX_SEEDS, &plan->seeds);
     if (!error && own[OPTION_TIMEOUT])
-        error = read_time_limit(own[OPTION_TIMEOUT], &plan->time_limit);
+        error = option_read_time("--timeout", own[OPTION_TIMEOUT], &plan->time_limit);
     if (!error)
         error = choose_place(plan);
 

@@ -11,7 +11,8 @@ struct plan {
     const struct options *options;
     const struct model *models[MAX_MODELS];
     size_t model_count;
-    uint64_t first_seed, seeds;
+    uint64_t first_seed;
+    long seeds;
     uint64_t time_limit;
     const char *junit; /* or NULL */
     const char *place; /* in which the fabrics are made */

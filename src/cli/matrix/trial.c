@@ -17,13 +17,14 @@
 #include "base/descriptor.h"
 #include "base/util.h"
 #include "cli/environment.h"
+#include "cli/inside/waits.h"
 #include "cli/memory.h"
 #include "cli/process_status.h"
 
 /* For the summary of --check, and for the command's own cleaning up. */
 #define TIME_TO_TERMINATE (2 * SECOND)
 
-enum { READ_BYTES = 4096 };
+enum { READ_BYTES = 4096, EXPLAINED_QPS = 8 };
 
 struct keeper {
     struct trial_result *result;
@@ -157,6 +158,20 @@ static bool start_run(struct keeper *keeper, const struct trial_setup *setup,
     return true;
 }
 
+/* Must come while the processes still hang. The caller frees the text. */
+static char *explain_hang(const char *fabric)
+{
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+    struct snapshot *snapshot = snapshot_take(fabric);
+    if (snapshot)
+        waits_print(snapshot, "anyverbs: at the time limit, ", false, EXPLAINED_QPS, out);
+    snapshot_free(snapshot);
+    (void)fclose(out);
+    return must(text);
+}
+
 static void see_run_through(struct keeper *keeper, uint64_t time_limit)
 {
     struct trial_result *result = keeper->result;
@@ -165,6 +180,7 @@ static void see_run_through(struct keeper *keeper, uint64_t time_limit)
     result->nanoseconds = clock_now() - start;
     result->complete = !keeper->interrupted;
     result->timed_out = keeper->run != 0;
+    char *explanation = result->timed_out ? explain_hang(keeper->fabric) : NULL;
     if (keeper->run) {
         kill(-keeper->run, SIGTERM);
         kill(-keeper->run, SIGCONT);
@@ -174,6 +190,9 @@ static void see_run_through(struct keeper *keeper, uint64_t time_limit)
         continue;
     while (read_output(keeper))
         continue;
+    if (explanation)
+        keep_output(result, explanation, strlen(explanation));
+    free(explanation);
 }
 
 static void keep(const struct trial_setup *setup, pid_t matrix, struct trial_result *result)

@@ -1,0 +1,176 @@
+#include "cli/inside/json.h"
+
+#include <json-c/json.h>
+
+#include "cli/inside/listing.h"
+#include "cli/inside/names.h"
+#include "cli/inside/waits.h"
+#include "cli/memory.h"
+#include "cli/text.h"
+
+/* JSON holds only UTF-8, so other bytes are spelt out. */
+static json_object *new_text(const char *text)
+{
+    char *plain = text_plain(text, "\t\n\r");
+    json_object *string = must(json_object_new_string(plain));
+    free(plain);
+    return string;
+}
+
+/* NULL gives null. */
+static void add_text(json_object *object, const char *key, const char *text)
+{
+    json_object_object_add(object, key, text ? new_text(text) : NULL);
+}
+
+static void add_number(json_object *object, const char *key, uint64_t number)
+{
+    json_object_object_add(object, key, must(json_object_new_uint64(number)));
+}
+
+static void add_number_if(bool is_known, json_object *object, const char *key, uint64_t number)
+{
+    if (is_known)
+        add_number(object, key, number);
+    else
+        add_text(object, key, NULL);
+}
+
+static json_object *add_child(json_object *object, const char *key, json_object *child)
+{
+    json_object_object_add(object, key, must(child));
+    return child;
+}
+
+static json_object *append_object(json_object *array)
+{
+    json_object *object = must(json_object_new_object());
+    json_object_array_add(array, object);
+    return object;
+}
+
+static void add_device(json_object *object, uint32_t device)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "anyverbs%u", device);
+    add_text(object, "device", name);
+}
+
+static void add_ports(json_object *object, const struct port_counters *counters, uint32_t count)
+{
+    json_object *ports = add_child(object, "ports", json_object_new_array());
+    for (uint32_t device = 0; device < count; device++) {
+        json_object *port = append_object(ports);
+        add_device(port, device);
+        for (size_t i = 0; i < NAMED_COUNTERS; i++)
+            add_number(port, counter_names[i].name,
+                       counter_value(&counters[device], &counter_names[i]));
+    }
+}
+
+static void add_queue(json_object *qp, const char *key, const struct seen_queue *queue, uint32_t cq)
+{
+    if (!queue->valid) {
+        add_text(qp, key, NULL);
+        return;
+    }
+    json_object *object = add_child(qp, key, json_object_new_object());
+    add_number(object, "depth", queue->header.depth);
+    add_number(object, "pending", queue->pending);
+    add_number(object, "slots_in_use", queue->in_use);
+    add_number(object, "cq", cq);
+    add_child(object, "shared", json_object_new_boolean(queue->header.shared));
+}
+
+static void add_peer(json_object *object, const struct snapshot *snapshot, const struct seen_qp *qp)
+{
+    if (!qp_has_peer(qp)) {
+        add_text(object, "peer", NULL);
+        return;
+    }
+    uint32_t qpn = qp->record.dest_qpn;
+    bool is_here = !qp->record.on_wire && snapshot_find_qp(snapshot, qpn);
+    json_object *peer = add_child(object, "peer", json_object_new_object());
+    add_number(peer, "qpn", qpn);
+    add_number_if(is_here, peer, "pid", is_here ? snapshot->processes[qpn_member(qpn)]->pid : 0);
+    struct phrase address = address_phrase(qp);
+    add_text(peer, "address", qp->record.on_wire ? address.text : NULL);
+}
+
+static void fill_qp(json_object *object, const struct snapshot *snapshot, const struct seen_qp *qp)
+{
+    add_number(object, "qpn", qp->qpn);
+    add_text(object, "type", qp_type_name(qp->record.type));
+    add_text(object, "state", qp_state_name(qp->record.state));
+    add_device(object, qp->record.port);
+    add_number(object, "pd", qp->record.pd);
+    add_peer(object, snapshot, qp);
+    add_queue(object, "sends", &qp->sends, qp->record.send_cq);
+    add_queue(object, "receives", &qp->receives, qp->record.recv_cq);
+    struct wait wait = wait_of(snapshot, qp);
+    add_text(object, "wait", wait.code);
+    add_text(object, "wait_text", wait.text);
+}
+
+static void fill_region(json_object *object, const struct seen_process *process,
+                        const struct seen_region *region)
+{
+    add_number(object, "key", region->key);
+    add_number(object, "pd", region->pd);
+    add_number(object, "address", region->iova);
+    add_number(object, "length", region->length);
+    json_object *access = add_child(object, "access", json_object_new_array());
+    struct phrase names = access_phrase(region->access);
+    for (char *rest = names.text; rest;)
+        json_object_array_add(access, new_text(strsep(&rest, ",")));
+    add_text(object, "way", region_way_name(process, region));
+    add_number(object, "mapped_bytes", region->mapped_bytes);
+    bool has_obstacle = region->obstacle != OBSTACLE_NONE && !(region->access & KEY_IS_WINDOW);
+    struct obstacle_words words = obstacle_words(region->obstacle);
+    add_text(object, "obstacle", has_obstacle ? words.name : NULL);
+    add_text(object, "obstacle_text", has_obstacle ? words.reason : NULL);
+}
+
+static void fill_process(json_object *object, const struct snapshot *snapshot,
+                         const struct seen_process *process)
+{
+    add_number_if(process->pid != 0, object, "pid", process->pid);
+    add_text(object, "name", process->status.name);
+    json_object *command = add_child(object, "command", json_object_new_array());
+    char **words = command_line_read(process->pid);
+    for (char **word = words; *word; word++)
+        json_object_array_add(command, new_text(*word));
+    free(words);
+    add_text(object, "state", process_state_name(process));
+    add_text(object, "problem", process->problem);
+    add_text(object, "model", process->problem ? NULL : process->model);
+    add_ports(object, process->counters, process->devices);
+
+    json_object *qps = add_child(object, "qps", json_object_new_array());
+    for (size_t i = 0; i < process->qp_count; i++)
+        fill_qp(append_object(qps), snapshot, &process->qps[i]);
+    json_object *cqs = add_child(object, "cqs", json_object_new_array());
+    for (size_t i = 0; i < process->cq_count; i++) {
+        const struct seen_cq *seen = &process->cqs[i];
+        json_object *cq = append_object(cqs);
+        add_number(cq, "number", seen->number);
+        add_number(cq, "size", seen->record.entries);
+        add_number_if(seen->valid, cq, "entries", seen->filled + seen->in_software);
+    }
+    json_object *regions = add_child(object, "regions", json_object_new_array());
+    for (size_t i = 0; i < process->region_count; i++)
+        fill_region(append_object(regions), process, &process->regions[i]);
+}
+
+void snapshot_print_json(const char *fabric, const struct snapshot *snapshot, FILE *out)
+{
+    json_object *root = must(json_object_new_object());
+    add_text(root, "fabric", fabric);
+    add_ports(root, snapshot->counters, snapshot->devices);
+    json_object *processes = add_child(root, "processes", json_object_new_array());
+    for (const struct seen_process *process = snapshot->first; process; process = process->next)
+        fill_process(append_object(processes), snapshot, process);
+    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    (void)fprintf(out, "%s\n", (char *)must((void *)json_object_to_json_string_ext(root, style)));
+    json_object_put(root);
+}

@@ -1,0 +1,129 @@
+#include "cli/inside/names.h"
+
+#include <arpa/inet.h>
+
+#include "abi/names.h"
+#include "tools/status_names.h"
+
+const char *qp_state_name(uint32_t state)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+    return NAME_OF(state, names, "?");
+}
+
+const char *qp_type_name(uint32_t type)
+{
+#define NAMED(name) [IBV_QPT_##name] = #name
+    static const char *const names[] = {NAMED(RC), NAMED(UC), NAMED(UD), NAMED(XRC_SEND),
+                                        NAMED(XRC_RECV)};
+#undef NAMED
+    return NAME_OF(type, names, "?");
+}
+
+const char *request_opcode_name(uint32_t opcode)
+{
+#define NAMED(name) [IBV_WR_##name] = #name
+    static const char *const names[] = {
+        NAMED(RDMA_WRITE),           NAMED(RDMA_WRITE_WITH_IMM), NAMED(SEND),
+        NAMED(SEND_WITH_IMM),        NAMED(RDMA_READ),           NAMED(ATOMIC_CMP_AND_SWP),
+        NAMED(ATOMIC_FETCH_AND_ADD), NAMED(LOCAL_INV),           NAMED(BIND_MW),
+        NAMED(SEND_WITH_INV),        NAMED(ATOMIC_WRITE),        [WR_FLUSH] = "FLUSH"};
+#undef NAMED
+    return NAME_OF(opcode, names, "?");
+}
+
+const char *completion_opcode_name(uint32_t opcode)
+{
+#define NAMED(name) [IBV_WC_##name] = #name
+    static const char *const names[] = {NAMED(SEND),         NAMED(RDMA_WRITE),
+                                        NAMED(RDMA_READ),    NAMED(COMP_SWAP),
+                                        NAMED(FETCH_ADD),    NAMED(BIND_MW),
+                                        NAMED(LOCAL_INV),    NAMED(ATOMIC_WRITE),
+                                        NAMED(RECV),         NAMED(RECV_RDMA_WITH_IMM),
+                                        [WC_FLUSH] = "FLUSH"};
+#undef NAMED
+    return NAME_OF(opcode, names, "?");
+}
+
+const char *completion_status_name(uint32_t status)
+{
+    return status_name(status) ? status_name(status) : "?";
+}
+
+const char *process_state_name(const struct seen_process *process)
+{
+    if (process_is_stopped(process))
+        return "stopped";
+    if (process->status.state == 'S' || process->status.state == 'D')
+        return "sleeping";
+    return process->status.state == 'R' ? "running" : "unknown";
+}
+
+struct phrase bytes_phrase(double bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    size_t unit = 0;
+    for (; bytes >= 999.95 && unit < ARRAY_LENGTH(units) - 1; unit++)
+        bytes /= 1000;
+    struct phrase phrase;
+    (void)snprintf(phrase.text, sizeof phrase.text, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
+    return phrase;
+}
+
+struct phrase access_phrase(uint32_t access)
+{
+    static const char *const names[] = {
+        "local_write", "remote_write", "remote_read", "remote_atomic", "mw_bind",
+        "zero_based",  "on_demand",    "hugetlb",     "flush_global",  "flush_persistent"};
+    struct phrase phrase = {"local_read"};
+    char *end = phrase.text;
+    for (size_t bit = 0; bit < ARRAY_LENGTH(names); bit++)
+        if (access & 1U << bit)
+            end = stpcpy(stpcpy(end, end == phrase.text ? "" : ","), names[bit]);
+    return phrase;
+}
+
+struct phrase address_phrase(const struct seen_qp *qp)
+{
+    const union ibv_gid *gid = &qp->record.dgid;
+    struct phrase phrase;
+    if (gid_is_ipv4(gid))
+        inet_ntop(AF_INET, gid->raw + sizeof *gid - sizeof(struct in_addr), phrase.text,
+                  sizeof phrase.text);
+    else
+        inet_ntop(AF_INET6, gid->raw, phrase.text, sizeof phrase.text);
+    return phrase;
+}
+
+bool qp_has_peer(const struct seen_qp *qp)
+{
+    return qp->record.type != IBV_QPT_UD && qp->record.state >= IBV_QPS_RTR &&
+           qp->record.dest_qpn != 0;
+}
+
+const char *region_way_name(const struct seen_process *process, const struct seen_region *region)
+{
+    static const char *const ways[] = {"direct", "process-vm", "descriptor", "ring"};
+    if (region->access & KEY_IS_WINDOW)
+        return "window";
+    if (!(region->access & (REMOTE_RIGHTS | IBV_ACCESS_MW_BIND)))
+        return "local";
+    return ways[region->mapped_bytes ? COPY_DIRECT : max_u32(process->copy_way, COPY_PROCESS_VM)];
+}
+
+#define NAMED(field)                                                                               \
+    {                                                                                              \
+#field, offsetof(struct port_counters, field)                                              \
+    }
+const struct counter_name counter_names[NAMED_COUNTERS] = {
+    NAMED(sent_bytes),      NAMED(sent_packets), NAMED(received_bytes), NAMED(received_packets),
+    NAMED(receives_lacked), NAMED(rnr_refusals), NAMED(timeouts),       NAMED(sequence_errors),
+    NAMED(bad_packets),     NAMED(discards),     NAMED(send_errors),    NAMED(responder_errors),
+};
+
+uint64_t counter_value(const struct port_counters *counters, const struct counter_name *name)
+{
+    uint64_t value;
+    memcpy(&value, (const char *)counters + name->offset, sizeof value);
+    return value;
+}

@@ -1,0 +1,43 @@
+/* Published values in words. Each takes any value, and gives "?" for one that means nothing. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdio.h>
+
+#include "cli/inside/snapshot.h"
+
+const char *qp_state_name(uint32_t state);
+const char *qp_type_name(uint32_t type);
+const char *request_opcode_name(uint32_t opcode);
+const char *completion_opcode_name(uint32_t opcode);
+const char *completion_status_name(uint32_t status);
+
+const char *process_state_name(const struct seen_process *process);
+
+struct phrase {
+    char text[128];
+};
+
+/* Such as "1.5 GB". */
+struct phrase bytes_phrase(double bytes);
+/* Such as "local_write,remote_read". */
+struct phrase access_phrase(uint32_t access);
+/* The peer's GID, as an IP address. */
+struct phrase address_phrase(const struct seen_qp *qp);
+
+/* Whether the QP has been given one peer. */
+bool qp_has_peer(const struct seen_qp *qp);
+
+/* The fastest way by which peers may reach it: a value of --copy, "local" or "window". */
+const char *region_way_name(const struct seen_process *process, const struct seen_region *region);
+
+/* One of the counters that are shown, by its place in struct port_counters. */
+struct counter_name {
+    const char *name;
+    size_t offset;
+};
+
+enum { TRAFFIC_COUNTERS = 4, NAMED_COUNTERS = 12 };
+extern const struct counter_name counter_names[NAMED_COUNTERS]; /* traffic, and then trouble */
+
+uint64_t counter_value(const struct port_counters *counters, const struct counter_name *name);

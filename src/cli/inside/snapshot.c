@@ -1,0 +1,227 @@
+#include "cli/inside/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "cli/inside/ring_format.h"
+#include "cli/inside/window.h"
+#include "cli/memory.h"
+#include "fabric/counters.h"
+#include "fabric/directory.h"
+
+/* Far above what any model grants. */
+enum { MAX_QUEUE_SLOTS = 1 << 24, MAX_STRIDE = 1 << 16 };
+
+#define READ_FIELD(process, field, to)                                                             \
+    window_read((process)->window, offsetof(struct published, field), to,                          \
+                sizeof((struct published *)0)->field)
+
+#define SCAN_TABLE(process, table, visit)                                                          \
+    window_scan((process)->window, offsetof(struct published, table),                              \
+                sizeof((struct published *)0)->table[0],                                           \
+                ARRAY_LENGTH(((struct published *)0)->table), visit, process)
+
+static struct seen_queue see_queue(int window, uint64_t offset)
+{
+    struct seen_queue queue = {.offset = offset};
+    const struct work_queue *header = &queue.header;
+    if (offset == 0 || !window_read(window, offset, &queue.header, sizeof queue.header))
+        return queue;
+    /* Any byte may lie in a bool. */
+    uint8_t shared;
+    memcpy(&shared, &header->shared, sizeof shared);
+    queue.header.shared = shared != 0;
+    uint32_t in_use = header->posted - header->retired;
+    queue.valid = header->mask < MAX_QUEUE_SLOTS && in_use <= header->mask + 1 &&
+                  header->stride <= MAX_STRIDE && header->note_bytes <= header->stride;
+    if (queue.valid) {
+        queue.in_use = in_use;
+        queue.pending = min_u32(header->posted - header->finished, in_use);
+    }
+    return queue;
+}
+
+bool queue_read(const struct seen_process *process, const struct seen_queue *queue,
+                uint32_t position, size_t within, void *to, size_t bytes)
+{
+    const struct work_queue *header = &queue->header;
+    uint64_t slots = queue->offset + sizeof *header;
+    uint32_t slot = position & header->mask;
+    if (header->shared) {
+        uint64_t order = slots + ((uint64_t)header->mask + 1) * header->stride;
+        window_read(process->window, order + slot * sizeof slot, &slot, sizeof slot);
+    }
+    return window_read(process->window,
+                       slots + (uint64_t)(slot & header->mask) * header->stride + within, to,
+                       bytes);
+}
+
+static void see_qp(void *context, uint32_t index, const void *record)
+{
+    struct seen_process *process = context;
+    struct seen_qp qp = {0};
+    memcpy(&qp.record, record, sizeof qp.record);
+    qp.qpn = qp.record.qpn;
+    if (qp.qpn != (process->member << QPN_LOCAL_BITS | index))
+        return;
+    qp.sends = see_queue(process->window, qp.record.send_queue);
+    qp.receives = see_queue(process->window, qp.record.recv_queue);
+    if (process->format && process->format->frees_finished_sends)
+        qp.sends.in_use = qp.sends.pending;
+    APPEND(process->qps, process->qp_count, qp);
+}
+
+static void see_cq(void *context, uint32_t index, const void *record)
+{
+    struct seen_process *process = context;
+    struct seen_cq cq = {.number = index};
+    memcpy(&cq.record, record, sizeof cq.record);
+    if (cq.record.ring == 0)
+        return;
+    ring_measure(process, &cq);
+    APPEND(process->cqs, process->cq_count, cq);
+}
+
+static void see_region(void *context, uint32_t index, const void *record)
+{
+    struct seen_process *process = context;
+    const struct published_key *key = record;
+    if (key->key == 0 || key_slot(key->key) != index)
+        return;
+    struct published_reach reach;
+    window_read(process->window, offsetof(struct published, reaches) + index * sizeof reach, &reach,
+                sizeof reach);
+    struct seen_region region = {
+        .key = key->key,
+        .pd = key->pd,
+        .access = key->access,
+        .iova = key->iova,
+        .length = key->length,
+        .obstacle = reach.obstacle,
+        .mapped_bytes = reach.file ? min_u64(reach.end - reach.start, key->length) : 0,
+    };
+    APPEND(process->regions, process->region_count, region);
+}
+
+/* Returns what prevents it, or NULL. */
+static const char *see_process(const char *fabric, struct seen_process *process)
+{
+    if (process->pid == 0)
+        return "it is in another PID namespace; run this there, or on the host";
+    process_status_read(process->pid, &process->status);
+    process->window = window_open(process->pid);
+    if (process->window == -EACCES)
+        return "the kernel denies access to its descriptors; it may not be dumpable";
+    uint32_t format;
+    if (!READ_FIELD(process, format, &format) || format == 0)
+        return "it is starting or ending";
+    if (format != SHARED_FORMAT)
+        return "it runs another release of anyverbs";
+
+    READ_FIELD(process, model, process->model);
+    process->format = ring_format_of(process->model);
+    READ_FIELD(process, devices, &process->devices);
+    process->devices = min_u32(process->devices, MAX_DEVICES);
+    uint32_t copy_way;
+    READ_FIELD(process, copy_way, &copy_way);
+    process->copy_way = min_u32(copy_way, COPY_RING);
+    struct published_counting counting;
+    READ_FIELD(process, counting, &counting);
+    counters_read_process(fabric, &counting, process->counters);
+
+    SCAN_TABLE(process, qps, see_qp);
+    SCAN_TABLE(process, cqs, see_cq);
+    SCAN_TABLE(process, keys, see_region);
+    return NULL;
+}
+
+/* The kernel says who holds each member's lock. See fabric/roster.h. */
+static void see_members(const char *fabric, int roster, struct snapshot *snapshot)
+{
+    for (uint32_t member = LAST_MEMBER; member >= FIRST_MEMBER; member--) {
+        struct flock lock = {.l_type = F_WRLCK, .l_start = member, .l_len = 1};
+        if (fcntl(roster, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+            continue;
+        struct seen_process *process = must(allocate_lines(sizeof *process));
+        process->member = member;
+        process->pid = lock.l_pid > 0 ? lock.l_pid : 0;
+        process->window = -1;
+        process->problem = see_process(fabric, process);
+        snapshot->processes[member] = process;
+        process->next = snapshot->first;
+        snapshot->first = process;
+        snapshot->process_count++;
+        snapshot->devices = max_u32(snapshot->devices, process->devices);
+    }
+}
+
+static void see_ports(const char *fabric, struct snapshot *snapshot)
+{
+    counters_read_fabric(fabric, snapshot->counters);
+    for (uint32_t device = 0; device < MAX_DEVICES; device++) {
+        struct port_counters *port = &snapshot->counters[device];
+        port->sent_bytes = port_bytes_sent(port);
+        port->received_bytes = port_bytes_received(port);
+        if (port->sent_bytes > 0 || port->received_bytes > 0)
+            snapshot->devices = max_u32(snapshot->devices, device + 1);
+    }
+}
+
+struct snapshot *snapshot_take(const char *fabric)
+{
+    struct snapshot *snapshot = must(allocate_lines(sizeof *snapshot));
+    snapshot->time = clock_now();
+    if (access(fabric, F_OK) != 0 && errno == ENOENT)
+        return snapshot;
+    int directory = fabric_directory_open(fabric);
+    if (directory < 0) {
+        free(snapshot);
+        return NULL;
+    }
+    int roster = openat(directory, "members", O_RDONLY | O_CLOEXEC);
+    see_members(fabric, roster, snapshot);
+    see_ports(fabric, snapshot);
+    descriptor_close(&roster);
+    descriptor_close(&directory);
+    return snapshot;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    for (size_t member = 0; snapshot && member < MEMBER_SLOTS; member++) {
+        struct seen_process *process = snapshot->processes[member];
+        if (!process)
+            continue;
+        descriptor_close(&process->window);
+        free(process->qps);
+        free(process->cqs);
+        free(process->regions);
+        free(process);
+    }
+    free(snapshot);
+}
+
+/* Both kinds of record start with their number. */
+static int compare_numbers(const void *one, const void *other)
+{
+    uint32_t a = *(const uint32_t *)one;
+    uint32_t b = *(const uint32_t *)other;
+    return (a > b) - (a < b);
+}
+
+const struct seen_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t qpn)
+{
+    const struct seen_process *process = snapshot->processes[qpn_member(qpn)];
+    return process && process->qps ? bsearch(&qpn, process->qps, process->qp_count,
+                                             sizeof *process->qps, compare_numbers)
+                                   : NULL;
+}
+
+const struct seen_cq *process_find_cq(const struct seen_process *process, uint32_t number)
+{
+    return process->cqs ? bsearch(&number, process->cqs, process->cq_count, sizeof *process->cqs,
+                                  compare_numbers)
+                        : NULL;
+}

@@ -1,0 +1,86 @@
+/* A copy of what the processes of a fabric publish. They run on while it is taken, so its parts may
+ * be moments apart. Sizes and indices in it have been checked; other values may be anything. */
+#pragma once
+
+#include "cli/process_status.h"
+#include "fabric/published.h"
+#include "model/work_queue.h"
+
+struct ring_format;
+
+struct seen_queue {
+    bool valid;
+    uint64_t offset;
+    struct work_queue header;
+    uint32_t in_use;  /* slots that cannot be posted to */
+    uint32_t pending; /* the newest of those, which the adapter has not finished */
+};
+
+struct seen_qp {
+    uint32_t qpn;
+    struct published_qp record;
+    struct seen_queue sends, receives;
+};
+
+struct seen_cq {
+    uint32_t number;
+    struct published_cq record;
+    bool valid;
+    uint32_t first, filled; /* the slots of the ring that wait to be polled */
+    uint32_t in_software;   /* entries that a driver has set aside, and polls first */
+};
+
+struct seen_region {
+    uint32_t key, pd, access;
+    uint64_t iova, length;
+    uint32_t obstacle;
+    uint64_t mapped_bytes;
+};
+
+struct seen_process {
+    const struct seen_process *next;
+    uint32_t member;
+    pid_t pid;           /* 0 if it is in a PID namespace that we cannot see */
+    const char *problem; /* why the rest is empty, or NULL */
+    int window;
+    struct process_status status;
+
+    char model[sizeof((struct published *)0)->model + 1];
+    const struct ring_format *format; /* NULL for a model that has none */
+    uint32_t devices;
+    enum copy_way copy_way;
+    struct port_counters counters[MAX_DEVICES];
+
+    /* Each in the order of its numbers. */
+    struct seen_qp *qps;
+    struct seen_cq *cqs;
+    struct seen_region *regions;
+    size_t qp_count, cq_count, region_count;
+};
+
+struct snapshot {
+    uint64_t time;
+    struct seen_process *processes[MEMBER_SLOTS]; /* by member; NULL where there is none */
+    const struct seen_process *first;
+    size_t process_count;
+    uint32_t devices;
+    /* Since the fabric was made. Their bytes include the far ends of short cuts. */
+    struct port_counters counters[MAX_DEVICES];
+};
+
+/* Joins nothing and makes nothing. Returns NULL after saying why. */
+struct snapshot *snapshot_take(const char *fabric);
+void snapshot_free(struct snapshot *snapshot);
+
+/* These return NULL if there is none. */
+const struct seen_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t qpn);
+const struct seen_cq *process_find_cq(const struct seen_process *process, uint32_t number);
+
+static inline bool process_is_stopped(const struct seen_process *process)
+{
+    return process->status.state == 'T' || process->status.state == 't';
+}
+
+/* Copies `bytes` from `within` the slot of a valid queue's request at `position`. */
+bool queue_read(const struct seen_process *process, const struct seen_queue *queue,
+                uint32_t position, size_t within, void *to, size_t bytes);

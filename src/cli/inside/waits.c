@@ -1,0 +1,188 @@
+#include "cli/inside/waits.h"
+
+#include <stdarg.h>
+
+#include "cli/inside/names.h"
+#include "core/requester.h"
+
+enum { RETRY_FOR_EVER = 7 };
+
+__attribute__((format(printf, 2, 0))) static void append_list(struct wait *wait, const char *format,
+                                                              va_list arguments)
+{
+    size_t length = strlen(wait->text);
+    (void)vsnprintf(wait->text + length, sizeof wait->text - length, format, arguments);
+}
+
+__attribute__((format(printf, 2, 3))) static void append(struct wait *wait, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    append_list(wait, format, arguments);
+    va_end(arguments);
+}
+
+/* Returns true. */
+__attribute__((format(printf, 3, 4))) static bool blame(struct wait *wait, const char *code,
+                                                        const char *format, ...)
+{
+    wait->code = code;
+    wait->is_trouble = true;
+    va_list arguments;
+    va_start(arguments, format);
+    append_list(wait, format, arguments);
+    va_end(arguments);
+    return true;
+}
+
+/* Whatever keeps a peer in this fabric from taking part. Returns whether there is something. */
+static bool blame_peer(const struct snapshot *snapshot, const struct seen_qp *qp, struct wait *wait)
+{
+    uint32_t qpn = qp->record.dest_qpn;
+    const struct seen_process *process = snapshot->processes[qpn_member(qpn)];
+    const struct seen_qp *peer = snapshot_find_qp(snapshot, qpn);
+    if (!qp_has_peer(qp) || qp->record.on_wire || (process && process->problem))
+        return false;
+    if (!process)
+        return blame(wait, "no-peer", "no process has its peer, QP 0x%06x", qpn);
+    if (!peer)
+        return blame(wait, "no-peer", "pid %d has no QP 0x%06x", process->pid, qpn);
+    if (peer->record.state < IBV_QPS_RTR || peer->record.state == IBV_QPS_ERR)
+        return blame(wait, "peer-not-ready", "its peer, QP 0x%06x of pid %d, is in %s", qpn,
+                     process->pid, qp_state_name(peer->record.state));
+    if (peer->record.dest_qpn != qp->qpn && qp->record.type != IBV_QPT_UC)
+        return blame(wait, "peer-elsewhere", "its peer, QP 0x%06x, is connected to QP 0x%06x", qpn,
+                     peer->record.dest_qpn);
+    if (peer->record.port != qp->record.dest_port)
+        return blame(wait, "wrong-address",
+                     "its LID or GID is not that of anyverbs%u, where its "
+                     "peer is",
+                     peer->record.port);
+    if (process_is_stopped(process))
+        return blame(wait, "peer-stopped", "its peer's process, pid %d, is stopped", process->pid);
+    return false;
+}
+
+static bool is_waiting(const struct seen_qp *qp, enum requester_wait what)
+{
+    const struct work_queue *queue = &qp->sends.header;
+    return qp->record.has_waited && qp->record.wait == what &&
+           qp->record.wait_position - queue->finished < qp->sends.pending;
+}
+
+static bool blame_psn(const struct snapshot *snapshot, const struct seen_qp *qp, struct wait *wait)
+{
+    const struct seen_qp *peer = snapshot_find_qp(snapshot, qp->record.dest_qpn);
+    uint32_t psn;
+    if (!peer || qp->record.on_wire ||
+        !queue_read(snapshot->processes[qpn_member(qp->qpn)], &qp->sends, qp->sends.header.finished,
+                    offsetof(struct send_wqe, first_psn), &psn, sizeof psn))
+        return false;
+    /* Only before the first completion is there no other reason for the two to differ. */
+    return qp->sends.header.finished == 0 && psn != peer->record.expected_psn &&
+           blame(wait, "wrong-psn", "it starts at PSN 0x%06x, and its peer expects 0x%06x", psn,
+                 peer->record.expected_psn);
+}
+
+static void explain_sends(const struct snapshot *snapshot, const struct seen_qp *qp,
+                          struct wait *wait)
+{
+    const struct published_qp *record = &qp->record;
+    bool unanswered = is_waiting(qp, WAITING_FOR_ANSWER);
+    *wait = (struct wait){.code = "sending"};
+    append(wait, "%u send%s: ", qp->sends.pending, qp->sends.pending == 1 ? " waits" : "s wait");
+    if (record->state == IBV_QPS_SQD) {
+        blame(wait, "drained", "it is in SQD, and starts no more until it is in RTS again");
+    } else if (blame_peer(snapshot, qp, wait) || (unanswered && blame_psn(snapshot, qp, wait))) {
+        /* That is the cause. */
+    } else if (is_waiting(qp, WAITING_FOR_RECEIVE)) {
+        blame(wait, "no-receive", "its peer has no receive posted (RNR)");
+        if (record->rnr_retry == RETRY_FOR_EVER)
+            append(wait, "; rnr_retry is 7, so it retries for ever");
+        else
+            append(wait, "; retry %u of %u", record->rnr_retries, record->rnr_retry);
+    } else if (is_waiting(qp, WAITING_FOR_ROOM)) {
+        blame(wait, "no-room", "the receiver is not taking packets");
+    } else if (record->on_wire && qp_has_peer(qp)) {
+        append(wait, "no answer yet from %s", address_phrase(qp).text);
+        if (unanswered && record->retries > 0)
+            blame(wait, "no-answer", "; check that UDP port 4791 is open");
+    } else if (unanswered) {
+        blame(wait, "no-answer", "a packet or its answer was lost");
+    } else {
+        append(wait, "in flight");
+    }
+    if (unanswered && record->timeout == 0)
+        append(wait, "; timeout is 0, so it waits for ever");
+    else if (unanswered)
+        append(wait, "; %u of %u retries used", record->retries, record->retry_count);
+}
+
+static void explain_failure(const struct snapshot *snapshot, const struct seen_qp *qp,
+                            struct wait *wait)
+{
+    const struct published_qp *record = &qp->record;
+    if (record->failure)
+        blame(wait, "failed", "a request failed with %s", completion_status_name(record->failure));
+    else if (record->refusal == ANSWER_ACCESS_ERROR)
+        blame(wait, "failed", "it refused its peer's access: wrong rkey, range or rights");
+    else if (record->refusal)
+        blame(wait, "failed", "it refused a request of its peer's that it could not carry out");
+    else
+        blame(wait, "failed", "it was moved to ERR, by a call or by a fatal event");
+
+    struct wait cause = {0};
+    if (record->failure == IBV_WC_RETRY_EXC_ERR && blame_peer(snapshot, qp, &cause))
+        append(wait, "; now %s", cause.text);
+}
+
+static void explain_receives(const struct snapshot *snapshot, const struct seen_qp *qp,
+                             struct wait *wait)
+{
+    uint32_t count = qp->receives.pending;
+    struct wait cause = {0};
+    wait->code = "receiving";
+    append(wait, "%u %sreceive%s for a message", count, qp->receives.header.shared ? "shared " : "",
+           count == 1 ? " waits" : "s wait");
+    if (blame_peer(snapshot, qp, &cause))
+        blame(wait, cause.code, ", but %s", cause.text);
+}
+
+struct wait wait_of(const struct snapshot *snapshot, const struct seen_qp *qp)
+{
+    uint32_t state = qp->record.state;
+    const struct seen_cq *cq =
+        process_find_cq(snapshot->processes[qpn_member(qp->qpn)], qp->record.send_cq);
+    struct wait wait = {.code = "idle"};
+    if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) {
+        explain_failure(snapshot, qp, &wait);
+    } else if (state < IBV_QPS_RTR) {
+        blame(&wait, "not-ready", "it takes no message until it is in RTR");
+    } else if (qp->sends.pending > 0) {
+        explain_sends(snapshot, qp, &wait);
+    } else if (qp->sends.in_use > 0 && qp->sends.in_use >= qp->sends.header.depth && cq) {
+        blame(&wait, "send-queue-full", "its send queue is full of finished requests: %s",
+              cq->filled + cq->in_software > 0 ? "poll its send CQ"
+                                               : "only polling a signaled one frees their slots");
+    } else if (qp->receives.pending > 0) {
+        explain_receives(snapshot, qp, &wait);
+    } else {
+        append(&wait, "nothing is posted");
+    }
+    return wait;
+}
+
+void waits_print(const struct snapshot *snapshot, const char *prefix, bool only_trouble,
+                 size_t limit, FILE *out)
+{
+    for (const struct seen_process *process = snapshot->first; process; process = process->next) {
+        for (size_t i = 0; i < process->qp_count && limit > 0; i++) {
+            struct wait wait = wait_of(snapshot, &process->qps[i]);
+            if (only_trouble && !wait.is_trouble)
+                continue;
+            (void)fprintf(out, "%spid %d, QP 0x%06x: %s\n", prefix, process->pid,
+                          process->qps[i].qpn, wait.text);
+            limit--;
+        }
+    }
+}
