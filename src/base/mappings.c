@@ -1,62 +1,128 @@
 #include "base/mappings.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "base/descriptor.h"
+#include "base/util.h"
 
 /* The argument of Linux 6.11's PROCMAP_QUERY, which older headers lack. */
 struct procmap_request {
-    uint64_t size, flags, address, start, end;
-    uint64_t not_used_here[8];
+    uint64_t size, flags, address;
+    uint64_t start, end, permissions, page_size, offset, inode;
+    uint32_t major, minor;
+    uint32_t name_size, build_id_size;
+    uint64_t name, build_id;
 };
 
 #define PROCMAP_REQUEST _IOWR('f', 17, struct procmap_request)
-enum { PROCMAP_READABLE = 1, PROCMAP_WRITABLE = 2 };
+/* The three permissions below these have the values of PROT_*. */
+enum { PROCMAP_SHARED = 8, PROCMAP_OR_NEXT = 16 };
 
-/* Returns -ENOTTY where the kernel lacks the request. */
-static int check_by_query(int maps, uint64_t address, uint64_t end, bool writable)
+int mappings_open(struct mappings *walk)
 {
-    while (address < end) {
-        struct procmap_request request = {
-            .size = sizeof request,
-            .flags = writable ? PROCMAP_WRITABLE : PROCMAP_READABLE,
-            .address = address,
-        };
-        if (ioctl(maps, PROCMAP_REQUEST, &request) != 0)
-            return errno == ENOENT ? -EFAULT : -ENOTTY;
-        address = request.end;
-    }
+    /* Not /proc/self, which is empty once the main thread has exited. */
+    *walk = (struct mappings){.fd = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)};
+    return walk->fd < 0 ? -errno : 0;
+}
+
+void mappings_close(struct mappings *walk)
+{
+    free(walk->line);
+    if (walk->text)
+        (void)fclose(walk->text);
+    else
+        descriptor_close(&walk->fd);
+}
+
+/* Returns 0, -ENOENT past the last mapping, or another -errno where the kernel lacks the request.
+ */
+static int query(int fd, uint64_t address, struct mapping *mapping, struct mapping_name *name)
+{
+    struct procmap_request request = {
+        .size = sizeof request,
+        .flags = PROCMAP_OR_NEXT,
+        .address = address,
+        .name_size = name ? sizeof name->text : 0,
+        .name = (uintptr_t)name,
+    };
+    if (name)
+        name->text[0] = '\0';
+    if (ioctl(fd, PROCMAP_REQUEST, &request) != 0)
+        return -errno;
+    *mapping = (struct mapping){
+        .start = request.start,
+        .end = request.end,
+        .offset = request.offset,
+        .file = {makedev(request.major, request.minor), request.inode},
+        .protection = (int)(request.permissions & (PROT_READ | PROT_WRITE | PROT_EXEC)),
+        .shared = request.permissions & PROCMAP_SHARED,
+    };
     return 0;
 }
 
-static int check_by_reading(FILE *maps, uint64_t address, uint64_t end, bool writable)
+const char *mapping_parse(char *line, struct mapping *mapping)
 {
-    char *line = NULL;
-    size_t capacity = 0;
-    while (address < end && getline(&line, &capacity, maps) > 0) {
-        char *rest;
-        uint64_t start = strtoull(line, &rest, 16);
-        uint64_t stop = strtoull(rest + 1, &rest, 16);
-        if (stop <= address)
-            continue;
-        if (start > address || (writable ? rest[2] != 'w' : rest[1] != 'r'))
-            break;
-        address = stop;
-    }
-    free(line);
-    return address < end ? -EFAULT : 0;
+    char *rest;
+    uint64_t start = strtoull(line, &rest, 16);
+    if (*rest != '-')
+        return NULL;
+    *mapping = (struct mapping){.start = start, .end = strtoull(rest + 1, &rest, 16)};
+    mapping->protection = (rest[1] == 'r' ? PROT_READ : 0) | (rest[2] == 'w' ? PROT_WRITE : 0) |
+                          (rest[3] == 'x' ? PROT_EXEC : 0);
+    mapping->shared = rest[4] == 's';
+    mapping->offset = strtoull(rest + 5, &rest, 16);
+    unsigned major_number = (unsigned)strtoul(rest, &rest, 16);
+    unsigned minor_number = (unsigned)strtoul(rest + 1, &rest, 16);
+    mapping->file.device = makedev(major_number, minor_number);
+    mapping->file.inode = strtoull(rest, &rest, 10);
+    rest[strcspn(rest, "\n")] = '\0';
+    return rest + strspn(rest, " ");
 }
 
-int mappings_check(uint64_t address, uint64_t length, bool writable)
+bool mappings_next(struct mappings *walk, uint64_t address, struct mapping *mapping,
+                   struct mapping_name *name)
 {
-    /* Not /proc/self, which is empty once the main thread has exited. */
-    FILE *maps = fopen("/proc/thread-self/maps", "rce");
-    if (!maps)
-        return -errno;
-    int error = check_by_query(fileno(maps), address, address + length, writable);
-    if (error == -ENOTTY)
-        error = check_by_reading(maps, address, address + length, writable);
-    (void)fclose(maps);
-    return error;
+    if (!walk->text) {
+        int error = query(walk->fd, address, mapping, name);
+        if (error == 0 || error == -ENOENT)
+            return error == 0;
+        walk->text = fdopen(walk->fd, "r");
+    }
+    while (walk->text && getline(&walk->line, &walk->capacity, walk->text) > 0) {
+        const char *found = mapping_parse(walk->line, mapping);
+        if (!found || mapping->end <= address)
+            continue;
+        if (name)
+            (void)snprintf(name->text, sizeof name->text, "%s", found);
+        return true;
+    }
+    return false;
+}
+
+int mappings_survey(uint64_t address, uint64_t length, bool writable, struct shared_part *part)
+{
+    struct mappings walk;
+    int error = mappings_open(&walk);
+    if (error)
+        return error;
+    uint64_t end = address + length;
+    struct mapping mapping;
+    struct mapping_name name;
+    if (part)
+        part->mapping = (struct mapping){0};
+    while (address < end && mappings_next(&walk, address, &mapping, part ? &name : NULL) &&
+           mapping.start <= address && (mapping.protection & (writable ? PROT_WRITE : PROT_READ))) {
+        mapping.offset += address - mapping.start;
+        mapping.start = address;
+        address = mapping.end = min_u64(mapping.end, end);
+        if (part && mapping.shared &&
+            mapping.end - mapping.start > part->mapping.end - part->mapping.start)
+            *part = (struct shared_part){mapping, name};
+    }
+    mappings_close(&walk);
+    return address < end ? -EFAULT : 0;
 }

@@ -1,7 +1,9 @@
 #include "base/shared_memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -41,4 +43,34 @@ void shared_memory_unmap(const void *memory, size_t bytes)
 {
     if (memory)
         munmap((void *)memory, bytes);
+}
+
+bool shared_memory_is(int fd, struct file_id file)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           file_id_equals(file, (struct file_id){status.st_dev, status.st_ino});
+}
+
+int shared_memory_find(struct file_id file)
+{
+    DIR *descriptors = opendir("/proc/thread-self/fd");
+    if (!descriptors)
+        return -1;
+    int found = -1;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own
+    for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && shared_memory_is(fd, file) && !(fcntl(fd, F_GETFL) & O_PATH))
+            found = fd;
+    }
+    closedir(descriptors);
+    return found;
+}
+
+int shared_memory_reopen(int fd, int flags)
+{
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    return open(path, flags | O_CLOEXEC);
 }

@@ -2,19 +2,17 @@
 
 #include <errno.h>
 
-enum { MAX_LOG_ALIGNMENT = 12 };
+enum { MAX_LOG_ALIGNMENT = 12 }; /* an allocation starts a page */
 
 static void device_memory_release(struct object *object)
 {
     struct device_memory *memory = CONTAINER_OF(object, struct device_memory, object);
-    if (!adapter_is_inherited(memory->adapter))
-        arena_free(&memory->adapter->member.arena, &memory->block);
+    allocation_free(&memory->allocation);
     memory->adapter->device_memory_used -= memory->length;
     free(memory);
 }
 
-static int device_memory_add(struct context *context, struct device_memory *memory,
-                             size_t alignment)
+static int device_memory_add(struct context *context, struct device_memory *memory)
 {
     int error = adapter_get(&memory->adapter);
     if (error)
@@ -22,9 +20,7 @@ static int device_memory_add(struct context *context, struct device_memory *memo
     struct adapter *adapter = memory->adapter;
     if (memory->length > DEVICE_MEMORY_BYTES - adapter->device_memory_used)
         return -ENOMEM;
-    /* A block is aligned to its own size, up to a page. */
-    error = arena_allocate(&adapter->member.arena,
-                           memory->length > alignment ? memory->length : alignment, &memory->block);
+    error = allocation_make(&memory->allocation, memory->length);
     if (error)
         return error;
     adapter->device_memory_used += memory->length;
@@ -43,8 +39,7 @@ int device_memory_create(struct context *context, const struct ibv_alloc_dm_attr
         return -ENOMEM;
     memory->ibv.context = &context->verbs.context;
     memory->length = request->length;
-    return FINISH_CREATION(device_memory_add(context, memory, 1UL << request->log_align_req),
-                           memory, created);
+    return FINISH_CREATION(device_memory_add(context, memory), memory, created);
 }
 
 static int find_range(const struct device_memory *memory, uint64_t offset, size_t length,
@@ -54,7 +49,7 @@ static int find_range(const struct device_memory *memory, uint64_t offset, size_
         return -EIO;
     if (offset > memory->length || length > memory->length - offset)
         return -EFAULT;
-    *bytes = (char *)memory->block.memory + offset;
+    *bytes = (char *)memory->allocation.memory + offset;
     return 0;
 }
 

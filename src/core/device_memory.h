@@ -1,7 +1,8 @@
-/* Memory "on the adapter", which programs copy into and register. It lies in published memory. */
+/* Memory "on the adapter", which programs copy into and register. */
 #pragma once
 
 #include "core/memory.h"
+#include "core/sharing/files.h"
 
 enum { DEVICE_MEMORY_BYTES = 1 << 20 }; /* for each process */
 
@@ -9,7 +10,7 @@ struct device_memory {
     struct ibv_dm ibv;
     struct object object;
     struct adapter *adapter;
-    struct block block;
+    struct allocation allocation;
     size_t length;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/pd.h"
+#include "core/sharing/reach.h"
 
 struct mr {
     struct ibv_mr ibv;
@@ -9,19 +10,13 @@ struct mr {
     struct adapter *adapter;
     struct object *backing; /* the device memory that it lies in, if any */
     uint32_t access;
+    struct reach reach;
 };
 
 static inline struct mr *mr_of(struct ibv_mr *mr)
 {
     return CONTAINER_OF(mr, struct mr, ibv);
 }
-
-struct region {
-    void *address;
-    size_t length;
-    uint64_t iova;
-    unsigned access;
-};
 
 /* All return 0 or -errno. `backing` may be NULL. */
 int mr_create(struct pd *pd, struct region region, struct object *backing, struct mr **mr);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -26,9 +25,7 @@ static int publish(struct member *member, const struct settings *settings)
     member->published->copy_way = settings->copy;
     arena_init(&member->arena, member->published_fd, sizeof(struct published));
 
-    char path[64];
-    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", member->published_fd);
-    int read_only = open(path, O_RDONLY | O_CLOEXEC);
+    int read_only = shared_memory_reopen(member->published_fd, O_RDONLY);
     member->for_peers.fds[ENCLOSED_PUBLISHED] = read_only;
     return read_only < 0 ? -errno : 0;
 }

@@ -4,6 +4,10 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/mappings.h"
+#include "base/restartable.h"
+#include "base/settings.h"
+
 /* What keeps peers from mapping a region. */
 enum reach_obstacle {
     OBSTACLE_NONE,
@@ -62,6 +66,16 @@ static inline struct obstacle_words obstacle_words(uint32_t obstacle)
                                      : (struct obstacle_words){"unknown", "the reason is unknown"};
 }
 
+/* What keeps this process from all mapping, as an owner and as a peer. */
+static inline enum reach_obstacle mapping_obstacle(void)
+{
+    if (settings_get()->copy != COPY_DIRECT)
+        return OBSTACLE_COPY_SETTING;
+    if (settings_get()->check)
+        return OBSTACLE_CHECK;
+    return restartable_available() ? OBSTACLE_NONE : OBSTACLE_MACHINE;
+}
+
 /* Of a region, and published with its key. */
 struct published_reach {
     uint32_t obstacle;
@@ -76,7 +90,7 @@ enum { FILE_SLOTS = 256 };
 struct published_file {
     _Atomic uint32_t name; /* 0 while the slot is free */
     int32_t fd;            /* the owner's, which peers open through /proc */
-    uint64_t device, inode;
+    struct file_id id;
 };
 
 struct published_files {

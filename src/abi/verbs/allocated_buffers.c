@@ -1,41 +1,41 @@
-/* Buffers that the library allocates for the application. Here they are ordinary memory. */
+/* Buffers that the library allocates for the application, so that peers can map them. */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "abi/verbs/conventions.h"
 #include "abi/verbs/undeclared.h"
+#include "core/context.h"
+#include "core/sharing/files.h"
 
 struct ibv_buf {
-    void *memory;
-    size_t size;
+    struct allocation allocation;
 };
+
+static int create(size_t size, struct ibv_buf **created)
+{
+    struct ibv_buf *buf = malloc(sizeof *buf);
+    if (!buf)
+        return -ENOMEM;
+    return FINISH_CREATION(allocation_make(&buf->allocation, size), buf, created);
+}
 
 EXPORT void *ibv_alloc_buf(UNUSED struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
 {
-    struct ibv_buf *made = malloc(sizeof *made);
-    if (!made)
-        return NULL;
-    made->size = size;
-    made->memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (made->memory == MAP_FAILED) {
-        free(made);
-        return NULL;
-    }
-    *buf = made;
-    return made->memory;
+    return AS_POINTER(create(size, buf), (*buf)->allocation.memory);
 }
 
 EXPORT void ibv_free_buf(struct ibv_buf *buf)
 {
-    munmap(buf->memory, buf->size);
+    control_lock();
+    allocation_free(&buf->allocation);
+    control_unlock();
     free(buf);
 }
 
 EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr,
                                      size_t length, int access)
 {
-    size_t offset = (uintptr_t)addr - (uintptr_t)buf->memory;
-    bool inside = offset <= buf->size && length <= buf->size - offset;
+    size_t offset = (uintptr_t)addr - (uintptr_t)buf->allocation.memory;
+    bool inside = offset <= buf->allocation.bytes && length <= buf->allocation.bytes - offset;
     return AS_POINTER(inside ? 0 : -EINVAL,
                       ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access));
 }

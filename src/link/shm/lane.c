@@ -204,7 +204,8 @@ void lane_close(struct lane *lane)
     }
     producer_drop_answers(lane);
     if (lane->in.ring)
-        kernel_copy_shut_gate(lane);
+        gate_shut(lane);
+    views_destroy(lane->views);
     shared_memory_unmap(lane->in.ring, sizeof(struct ring));
     shared_memory_unmap(lane->out.ring, sizeof(struct ring));
     peer_release(lane->peer);

@@ -6,6 +6,8 @@
 #include "link/link.h"
 #include "link/shm/bulk_copy.h"
 #include "link/shm/ring.h"
+#include "link/shm/views.h"
+#include "link/shm/write_stream.h"
 
 /* What the producer remembers of a slot until its receipt comes. */
 struct sent_slot {
@@ -38,6 +40,7 @@ struct consumer {
     uint32_t taken, refused;
     uint32_t aged_slots; /* may have waited so long that their receipts have wrapped */
     uint32_t bulk_end;
+    uint32_t withdrawals_told; /* of our files */
 };
 
 struct lane {
@@ -50,6 +53,8 @@ struct lane {
     bool used_lately; /* since the last sweep */
     bool broken;      /* the peer wrote nonsense */
     enum copy_way copy_way;
+    struct views *views; /* NULL until the first is needed */
+    struct write_stream stream;
     struct list on_shard, routes;
     struct consumer in;
     struct producer out;
@@ -70,6 +75,7 @@ struct shm_shard {
 struct shm_link {
     struct link link;
     struct member *member;
+    bool maps_peers;
     struct shm_shard shards[SHARD_COUNT];
 };
 
@@ -101,6 +107,8 @@ static inline void lane_announce(struct lane *lane, const _Atomic uint32_t *peer
 int producer_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
                   int count);
 void producer_withdraw_requests(const struct route *route);
+/* Sends an empty ring a slot that means nothing, to see it taken. Returns whether it did. */
+bool producer_knock(struct lane *lane);
 void producer_flush(struct route *route);
 void producer_send_answer(struct route *route, const struct packet *packet);
 bool producer_reap(struct lane *lane, uint32_t receipt);
@@ -146,6 +154,14 @@ bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request
 /* kernel_copy.c */
 bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offset,
                  struct iovec *pieces, int count);
-void kernel_copy_revoke(struct link *link, unsigned shard, struct revocation revocation);
+
+/* direct.c */
+enum direct_result direct_copy(struct route *route, const struct packet *packet, uint32_t offset,
+                               const struct iovec *pieces, int count);
+enum direct_result direct_atomic(struct route *route, const struct packet *packet,
+                                 struct atomic_operands operands, uint64_t *before);
+
+/* gate.c */
+void gate_revoke(struct link *link, unsigned shard, struct revocation revocation);
 /* Before the incoming ring goes: a peer that we have dropped may be alive, and copying. */
-void kernel_copy_shut_gate(const struct lane *lane);
+void gate_shut(const struct lane *lane);

@@ -33,8 +33,12 @@ static COLD void answer_doorbell(struct shm_shard *shard)
 
 static void heat_all_with_news(struct shm_shard *shard)
 {
-    LIST_FOR_EACH (node, &shard->lanes)
-        heat_if_news(CONTAINER_OF(node, struct lane, on_shard));
+    LIST_FOR_EACH (node, &shard->lanes) {
+        struct lane *lane = CONTAINER_OF(node, struct lane, on_shard);
+        heat_if_news(lane);
+        if (UNLIKELY(lane->views))
+            views_prune(lane->views, lane->peer);
+    }
 }
 
 static COLD void sweep(struct shm_shard *shard)

@@ -35,9 +35,9 @@ struct refusal {
     struct answer answer;
 };
 
-/* Where the producer announces a kernel copy into or out of the consumer's memory. The system call
- * reads `permit` from here, so the consumer can cancel a copy that a stopped producer has checked
- * but not begun. */
+/* Where the producer announces a short cut into or out of the consumer's memory. The system call or
+ * the restartable sequence reads `permit` from here, so the consumer can cancel a copy that a
+ * stopped producer has checked but not made. */
 struct gate {
     _Atomic uint64_t ticket; /* key:QP number while a copy is under way, else 0 */
     struct iovec permit[PERMIT_PIECES];
@@ -53,6 +53,7 @@ struct ring {
     /* Written by the producer. */
     OWN_LINES _Atomic uint32_t producer_polls;
     _Atomic uint32_t wants_room;
+    _Atomic uint32_t has_views; /* of the consumer's files */
     OWN_LINES struct gate gate;
     struct slot slots[RING_SLOTS];
     alignas(4096) char bulk[BULK_BYTES];

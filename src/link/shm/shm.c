@@ -49,7 +49,9 @@ static const struct link_ops shm_ops = {
     .forget = shm_forget,
     .give_up = shm_give_up,
     .copy = kernel_copy,
-    .revoke = kernel_copy_revoke,
+    .copy_directly = direct_copy,
+    .atomic_directly = direct_atomic,
+    .revoke = gate_revoke,
     .poll = shm_poll,
     .destroy = shm_destroy,
 };
@@ -67,6 +69,7 @@ struct link *shm_link_create(struct member *member, struct link_client *client)
     *shm = (struct shm_link){
         .link = {.ops = &shm_ops, .client = client, .max_payload = FRAGMENT_BYTES},
         .member = member,
+        .maps_peers = mapping_obstacle() == OBSTACLE_NONE,
     };
     for (unsigned i = 0; i < SHARD_COUNT; i++) {
         struct shm_shard *shard = &shm->shards[i];
