@@ -1,0 +1,43 @@
+# The direct mapping. Cases read the way that a region takes from the process's published memory.
+
+add_library(direct_support STATIC helpers.c)
+target_link_libraries(direct_support PUBLIC test_support)
+foreach(topic transfers files refusals rules adopted streams)
+  add_executable(direct_${topic} ${topic}.c)
+  target_link_libraries(direct_${topic} PRIVATE direct_support)
+endforeach()
+
+function(add_direct_run topic name)
+  cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
+  add_fabric_test(NAME direct.${name} OPTIONS ${RUN_OPTIONS}
+    COMMAND $<TARGET_FILE:direct_${topic}> ${RUN_ARGUMENTS})
+endfunction()
+
+add_direct_run(files files)
+add_direct_run(streams streams)
+add_direct_run(refusals refusals.check OPTIONS --zero-copy --check)
+add_direct_run(refusals refusals.copy OPTIONS --zero-copy --copy process-vm)
+
+# TSan has a thread of its own, so nothing is adopted under it.
+if(ANYVERBS_SANITIZE MATCHES thread)
+  add_direct_run(transfers transfers ARGUMENTS */*MEMFD)
+  return()
+endif()
+add_direct_run(transfers transfers OPTIONS --zero-copy)
+add_direct_run(rules rules OPTIONS --zero-copy)
+add_direct_run(adopted adopted OPTIONS --zero-copy)
+
+if(NOT ANYVERBS_SANITIZE)
+  add_direct_run(transfers transfers.pid-namespaces
+    OPTIONS --zero-copy ARGUMENTS --pid-namespaces needs_no_kernel*)
+  find_library(JEMALLOC libjemalloc.so.2 REQUIRED)
+  add_direct_run(adopted adopted.jemalloc OPTIONS --zero-copy ARGUMENTS allocator_*)
+  set_tests_properties(direct.adopted.jemalloc PROPERTIES
+    ENVIRONMENT "LD_PRELOAD=${JEMALLOC};MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0")
+
+  # Their buffers are private pages, which this option has adopted.
+  foreach(topic atomics errors fork lost_peers memory messages ordering)
+    add_fabric_test(NAME direct.conformance.${topic} OPTIONS --zero-copy
+      COMMAND $<TARGET_FILE:conformance_${topic}>)
+  endforeach()
+endif()

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "abi/verbs/conventions.h"
+#include "abi/verbs/faults.h"
 #include "abi/verbs/undeclared.h"
 #include "core/context.h"
 #include "core/sharing/files.h"
@@ -18,8 +19,10 @@ static int create(size_t size, struct ibv_buf **created)
     return FINISH_CREATION(allocation_make(&buf->allocation, size), buf, created);
 }
 
-EXPORT void *ibv_alloc_buf(UNUSED struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
+EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
 {
+    if (call_fails(ON_ALLOC_BUF, pd->context))
+        return NULL;
     return AS_POINTER(create(size, buf), (*buf)->allocation.memory);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/adapter.h"
 #include "core/sharing/adoption.h"
+#include "core/sharing/snapshots.h"
 
 static struct list all_regions = {&all_regions, &all_regions};
 
@@ -13,9 +14,17 @@ bool reach_is_in_use(struct span span)
     return false;
 }
 
-void reach_after_fork_in_child(void)
+static void after_fork_in_child(void)
 {
+    snapshots_install();
     list_init(&all_regions);
+}
+
+/* At load, so that the copies are made after later handlers have prepared, the one that takes the
+ * control lock among them, and are in place before those run in the child. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(snapshots_take, snapshots_drop, after_fork_in_child);
 }
 
 /* On success `mapping` says which part of the region lies in `file`. */

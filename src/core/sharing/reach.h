@@ -41,5 +41,3 @@ void reach_restore(const struct reach *reach, struct adapter *adapter);
 
 /* Whether any region, and so perhaps a peer, uses these addresses. */
 bool reach_is_in_use(struct span span);
-
-void reach_after_fork_in_child(void);

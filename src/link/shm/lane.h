@@ -106,6 +106,7 @@ static inline void lane_announce(struct lane *lane, const _Atomic uint32_t *peer
 /* producer.c: filling the outgoing ring, and turning receipts into answers. */
 int producer_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
                   int count);
+void *producer_payload_place(struct route *route, uint32_t length);
 void producer_withdraw_requests(const struct route *route);
 /* Sends an empty ring a slot that means nothing, to see it taken. Returns whether it did. */
 bool producer_knock(struct lane *lane);

@@ -44,6 +44,7 @@ static const struct link_ops shm_ops = {
     .connect = shm_connect,
     .disconnect = lane_disconnect_route,
     .send = producer_send,
+    .payload_place = producer_payload_place,
     .flush = producer_flush,
     .send_answer = producer_send_answer,
     .forget = shm_forget,

@@ -1,5 +1,5 @@
-/* A fork child expects its own copy of memory that the program thinks private. Our files are not
- * inherited, so the parent copies them just before the fork, and the child moves the copies in. */
+#include "core/sharing/snapshots.h"
+
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -7,11 +7,10 @@
 
 #include "base/log.h"
 #include "core/sharing/pieces.h"
-#include "core/sharing/reach.h"
 
 static struct piece *snapshots;
 
-static void before_fork(void)
+void snapshots_take(void)
 {
     bool any = false;
     for (struct shared_file *file = file_after(NULL); file; file = file_after(file))
@@ -32,7 +31,7 @@ static void before_fork(void)
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-static void after_fork_in_parent(void)
+void snapshots_drop(void)
 {
     if (!snapshots)
         return;
@@ -43,7 +42,7 @@ static void after_fork_in_parent(void)
     snapshots = NULL;
 }
 
-static void after_fork_in_child(void)
+void snapshots_install(void)
 {
     for (const struct piece *piece = snapshots; piece; piece = piece->next)
         if (piece->copy && pages_move(piece->copy, piece->mapping.start, piece_bytes(piece)))
@@ -53,12 +52,4 @@ static void after_fork_in_child(void)
     snapshots = NULL;
     for (struct shared_file *file = file_after(NULL); file; file = file_after(file))
         file_forget(file);
-    reach_after_fork_in_child();
-}
-
-/* At load, so that the copy comes after later handlers have prepared, the one that takes the
- * control lock among them, and is in place before they run in the child. */
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }

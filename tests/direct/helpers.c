@@ -1,0 +1,127 @@
+#include "direct/helpers.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "abi/verbs/undeclared.h"
+#include "fabric/published.h"
+
+void require_mapping(void)
+{
+    require(restartable_available(), "restartable sequences");
+    assert_ptr_not_equal(signal(SIGBUS, SIG_DFL), SIG_ERR);
+}
+
+void require_locking(size_t bytes)
+{
+    uint8_t *pages = map_pages(bytes);
+    require(mlock2(pages, bytes, MLOCK_ONFAULT) == 0, "a higher limit on locked memory");
+    OK(munmap(pages, bytes));
+}
+
+/* Counts the lines that hold `text`, `more` and, unless it is NULL, `address`. Gives where the last
+ * of them starts. */
+static size_t search_maps(const char *text, const char *more, const void *address, uint64_t *last)
+{
+    FILE *maps = MADE(fopen("/proc/self/maps", "re"));
+    size_t count = 0;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, maps);) {
+        char *rest;
+        uint64_t start = strtoull(line, &rest, 16);
+        uint64_t end = strtoull(rest + 1, NULL, 16);
+        if (strstr(line, text) && strstr(line, more) &&
+            (!address || (uintptr_t)address - start < end - start)) {
+            *last = start;
+            count++;
+        }
+    }
+    OK(fclose(maps));
+    return count;
+}
+
+size_t count_mappings(const char *text)
+{
+    return search_maps(text, "", NULL, &(uint64_t){0});
+}
+
+bool is_adopted(const void *address)
+{
+    return search_maps("anyverbs-adopted", "", address, &(uint64_t){0}) == 1;
+}
+
+struct published_reach reach_of(const struct ibv_mr *mr)
+{
+    uint64_t start = 0;
+    assert_int_equal(search_maps("anyverbs-published", "rw-s 00000000", NULL, &start), 1);
+    const struct published *published = address_to_pointer(start);
+    return published->reaches[key_slot(mr->rkey)];
+}
+
+struct end *open_bare_end(void)
+{
+    require_mapping();
+    struct end *end = open_end(SETUP());
+    deregister(end);
+    return end;
+}
+
+int make_memfd(size_t bytes, bool sealed)
+{
+    int fd = memfd_create("of-the-test", MFD_CLOEXEC | (sealed ? MFD_ALLOW_SEALING : 0));
+    OK(ftruncate(fd, (off_t)bytes));
+    if (sealed)
+        OK(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
+    return fd;
+}
+
+uint8_t *map_file(int fd, size_t bytes, off_t offset)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    return memory;
+}
+
+/* Looked up by name, since the libibverbs that we link to may be older than these. */
+uint8_t *allocate_buffer(const struct end *end, size_t bytes, void **free_it)
+{
+    static struct ibv_buf *kept;
+    __typeof__(ibv_alloc_buf) *allocate = MADE(dlsym(RTLD_DEFAULT, "ibv_alloc_buf"));
+    uint8_t *memory = MADE(allocate(end->pd, bytes, &kept));
+    if (free_it)
+        *free_it = kept;
+    else
+        defer(free_buffer, kept);
+    return memory;
+}
+
+void free_buffer(void *free_it)
+{
+    __typeof__(ibv_free_buf) *release = MADE(dlsym(RTLD_DEFAULT, "ibv_free_buf"));
+    release(free_it);
+}
+
+void establish(struct end *end)
+{
+    trade_cards(end);
+    post_recv(end, 0, 0, 0);
+    meet();
+    POST(end, .id = 0);
+    expect_done(end, 0);
+    expect_received(end, 0, 0);
+    meet();
+}
+
+void deny_kernel_copies(void)
+{
+    static const int calls[] = {SCMP_SYS(process_vm_writev), SCMP_SYS(process_vm_readv),
+                                SCMP_SYS(pwritev)};
+    scmp_filter_ctx filter = MADE(seccomp_init(SCMP_ACT_ALLOW));
+    for (size_t i = 0; i < ARRAY_LENGTH(calls); i++)
+        OK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), calls[i], 0));
+    require(seccomp_load(filter) == 0, "seccomp");
+    seccomp_release(filter);
+}

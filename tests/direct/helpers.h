@@ -1,0 +1,41 @@
+/* Memory of each kind, and what the adapter has decided about it. */
+#pragma once
+
+#include "fabric/reach.h"
+#include "support/support.h"
+
+enum { BYTES = 256 * KIB };
+
+/* Skips the case where nothing can be mapped. Also drops a sanitizer's handler of SIGBUS. */
+void require_mapping(void);
+/* Skips it where this much memory cannot be locked. */
+void require_locking(size_t bytes);
+
+struct published_reach reach_of(const struct ibv_mr *mr);
+#define EXPECT_OBSTACLE(mr, expected)                                                              \
+    assert_string_equal(obstacle_words(reach_of(mr).obstacle).name, obstacle_words(expected).name)
+/* Registers the memory, checks why it is not mapped, and deregisters it. */
+#define EXPECT_VERDICT(end, memory, length, expected)                                              \
+    do {                                                                                           \
+        struct ibv_mr *judged = MADE(ibv_reg_mr((end)->pd, memory, length, FULL_ACCESS));          \
+        EXPECT_OBSTACLE(judged, expected);                                                         \
+        OK(ibv_dereg_mr(judged));                                                                  \
+    } while (0)
+
+/* An end that has no region, so that nothing is adopted yet. */
+struct end *open_bare_end(void);
+
+int make_memfd(size_t bytes, bool sealed);
+uint8_t *map_file(int fd, size_t bytes, off_t offset);
+/* From ibv_alloc_buf. `free_it`, unless NULL, is what to give free_buffer(). */
+uint8_t *allocate_buffer(const struct end *end, size_t bytes, void **free_it);
+void free_buffer(void *free_it);
+
+/* Both sides call this. Afterwards short cuts are open in both directions. */
+void establish(struct end *end);
+/* From here on, this thread's kernel copies fail. */
+void deny_kernel_copies(void);
+
+/* The lines of /proc/self/maps that hold this text. */
+size_t count_mappings(const char *text);
+bool is_adopted(const void *address);
