@@ -74,7 +74,7 @@ bool consumer_drain(struct lane *lane, const struct poll_request *request)
             published = lane->in.taken;
             awaited = false;
         }
-        if (poll_is_satisfied(request) || lane->in.taken - first == PACKETS_PER_DRAIN ||
+        if (poll_has_enough(request) || lane->in.taken - first == PACKETS_PER_DRAIN ||
             !consumer_has_packet(&lane->in))
             break;
     }

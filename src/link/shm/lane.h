@@ -144,11 +144,6 @@ static inline bool consumer_has_packet(const struct consumer *in)
                                             memory_order_acquire) == in->taken + 1;
 }
 
-static inline bool poll_is_satisfied(const struct poll_request *request)
-{
-    return (int32_t)(*request->count - request->goal) >= 0;
-}
-
 /* poll.c */
 bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request *request);
 

@@ -114,7 +114,7 @@ bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request
         struct lane *lane = CONTAINER_OF(node, struct lane, on_hot);
         node = node->next;
         worked |= poll_lane(lane, request);
-        if (worked && poll_is_satisfied(request)) {
+        if (worked && poll_has_enough(request)) {
             /* Start with the next lane next time, so that a busy peer starves no other. */
             if (node != &shard->hot) {
                 list_remove(&shard->hot);
