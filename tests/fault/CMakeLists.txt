@@ -1,0 +1,32 @@
+add_executable(fault_language language.c)
+target_link_libraries(fault_language PRIVATE adapter test_support)
+add_test(NAME fault.language COMMAND fault_language)
+set_tests_properties(fault.language PROPERTIES TIMEOUT 60)
+
+add_library(fault_support STATIC rules.c)
+target_link_libraries(fault_support PUBLIC test_support)
+target_compile_definitions(fault_support PRIVATE ANYVERBS_COMMAND="$<TARGET_FILE:anyverbs>")
+
+foreach(topic calls timing work)
+  add_executable(fault_${topic} ${topic}.c)
+  target_link_libraries(fault_${topic} PRIVATE fault_support)
+  add_fabric_test(NAME fault.${topic} OPTIONS --devices 2 COMMAND $<TARGET_FILE:fault_${topic}>)
+endforeach()
+target_link_libraries(fault_calls PRIVATE cm_support)
+
+if(NOT ANYVERBS_SANITIZE)
+  add_fabric_test(NAME fault.work.wire OPTIONS --wire COMMAND $<TARGET_FILE:fault_work>)
+  add_fabric_test(NAME fault.timing.wire OPTIONS --wire --devices 2
+    COMMAND $<TARGET_FILE:fault_timing>)
+  foreach(model IN LISTS OTHER_MODELS)
+    add_fabric_test(NAME fault.work.${model} OPTIONS --model ${model}
+      COMMAND $<TARGET_FILE:fault_work>)
+  endforeach()
+endif()
+
+add_executable(fault_packets packets.c)
+target_link_libraries(fault_packets PRIVATE fault_support)
+add_fabric_test(NAME fault.packets OPTIONS --wire COMMAND $<TARGET_FILE:fault_packets>)
+
+add_fuzzer(rule fuzz_rule.c)
+add_python_tests(fault test_command.py)

@@ -4,9 +4,11 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/file_lock.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "fabric/directory.h"
+#include "fabric/roster.h"
 #include "tools/fault/fault.h"
 #include "tools/fault/mailbox.h"
 #include "tools/mapped_file.h"
@@ -32,9 +34,9 @@ static void post(struct sender *sender, const struct rule *rule)
     memcpy(sender->mailbox->letter.rule, rule->text, sizeof rule->text);
     sender->count = 0;
     for (uint32_t member = FIRST_MEMBER; member <= LAST_MEMBER; member++) {
-        struct addressee to = {.member = member};
-        if (!member_is_alive(&sender->roster, member, &to.pid) ||
-            (rule->pid && rule->pid != (uint32_t)to.pid) ||
+        struct addressee to = {.member = member,
+                               .pid = file_lock_holder(sender->roster.file, member)};
+        if (to.pid < 0 || (rule->pid && rule->pid != (uint32_t)to.pid) ||
             (rule->qpn && qpn_member(rule->qpn) != member))
             continue;
         to.incarnation = roster_incarnation(&sender->roster, member);
@@ -52,8 +54,7 @@ static enum delivery await_answer(const struct sender *sender, const struct addr
 {
     _Atomic uint64_t *delivery = &sender->mailbox->deliveries[to->member];
     for (;;) {
-        pid_t pid;
-        bool is_there = member_is_alive(&sender->roster, to->member, &pid) &&
+        bool is_there = roster_is_held(&sender->roster, to->member) &&
                         roster_incarnation(&sender->roster, to->member) == to->incarnation;
         uint64_t seen = *delivery;
         enum delivery state = seen & STAMP_MASK;

@@ -15,14 +15,6 @@ int mailbox_open(int directory)
     return openat(directory, "mailbox", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 }
 
-bool member_is_alive(const struct roster *roster, uint32_t member, pid_t *pid)
-{
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
-    bool is_alive = fcntl(roster->file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-    *pid = lock.l_pid;
-    return is_alive;
-}
-
 /* A process that cannot map it works all the same, and the sender says that it did not answer. */
 void mailbox_join(const struct adapter *adapter)
 {
@@ -78,8 +70,7 @@ unsigned mailbox_find_ports_down(const struct adapter *adapter)
     unsigned devices = 0;
     for (uint32_t member = FIRST_MEMBER; member <= LAST_MEMBER && mailbox; member++) {
         uint64_t down = mailbox->ports_down[member];
-        pid_t pid;
-        if ((down & STAMP_MASK) && member_is_alive(roster, member, &pid) &&
+        if ((down & STAMP_MASK) && roster_is_held(roster, member) &&
             down >> STAMP_BITS == roster_incarnation(roster, member))
             devices |= down & STAMP_MASK;
     }

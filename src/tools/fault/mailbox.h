@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 
 #include "fabric/address.h"
-#include "fabric/roster.h"
 #include "tools/fault/rule.h"
 
 struct adapter;
@@ -43,9 +42,6 @@ static inline uint64_t stamp(uint64_t incarnation, unsigned value)
 
 /* Returns a descriptor, or -1 with errno set. */
 int mailbox_open(int directory);
-
-/* Whether a process holds the member's number. `pid` is 0 if it has none in our namespace. */
-bool member_is_alive(const struct roster *roster, uint32_t member, pid_t *pid);
 
 /* The rest are for a member. Joining again is harmless and quick. */
 void mailbox_join(const struct adapter *adapter);

@@ -149,7 +149,7 @@ static void fail_peer(struct qp *qp, const struct send_wqe *wqe, uint32_t positi
     packet.flags |= position == requester->opening ? PACKET_OPENING : 0;
     packet.flags |= qp->is_iwarp ? PACKET_ANY_PSN : 0;
     packet.remote.total = packet.length = sizeof payload;
-    packet.srq = (uint16_t)qpn_local(wqe->srq_number);
+    packet_set_srq(&packet, wqe->srq_number);
     qp_send_packet(qp, &packet, &(struct iovec){&payload, sizeof payload}, 1);
     qp->route.link->ops->flush(&qp->route);
 }

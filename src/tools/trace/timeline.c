@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/file_lock.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "tools/trace/record.h"
@@ -23,15 +24,6 @@ enum {
     USE_LOCK = 0,
     WRITE_LOCK = 1,
 };
-
-static int set_lock(int file, int command, short type, off_t byte)
-{
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    while (fcntl(file, command, &lock) != 0)
-        if (errno != EINTR)
-            return -errno;
-    return 0;
-}
 
 static bool holds_at(int file, off_t offset, const char *text, size_t length)
 {
@@ -56,7 +48,7 @@ static int end_at(int file, off_t offset)
 
 static int start_unless_used(int file, bool afresh)
 {
-    bool is_alone = set_lock(file, F_OFD_SETLK, F_WRLCK, USE_LOCK) == 0;
+    bool is_alone = file_lock_set(file, F_OFD_SETLK, USE_LOCK, F_WRLCK) == 0;
     if (holds_at(file, 0, HEAD, HEAD_BYTES) && !(afresh && is_alone))
         return 0;
     return ftruncate(file, 0) == 0 ? write_with_tail(file, 0, HEAD, HEAD_BYTES) : -errno;
@@ -70,13 +62,13 @@ int timeline_join(const char *path, bool afresh)
         return -EINVAL;
     }
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    int error = file < 0 ? -errno : set_lock(file, F_OFD_SETLKW, F_WRLCK, WRITE_LOCK);
+    int error = file < 0 ? -errno : file_lock_set(file, F_OFD_SETLKW, WRITE_LOCK, F_WRLCK);
     if (!error)
         error = start_unless_used(file, afresh);
     if (!error)
-        error = set_lock(file, F_OFD_SETLK, F_RDLCK, USE_LOCK);
+        error = file_lock_set(file, F_OFD_SETLK, USE_LOCK, F_RDLCK);
     if (!error)
-        return set_lock(file, F_OFD_SETLK, F_UNLCK, WRITE_LOCK);
+        return file_lock_set(file, F_OFD_SETLK, WRITE_LOCK, F_UNLCK);
     log_message("cannot write a trace to '%s': %s", path, strerror(-error));
     if (file >= 0)
         close(file);
@@ -150,12 +142,12 @@ int timeline_append(const char *path, char *text, size_t length, volatile uint64
 {
     /* Opened each time, since programs close descriptors that are not theirs. */
     int file = open(path, O_RDWR | O_CLOEXEC);
-    int error = file < 0 ? -errno : set_lock(file, F_OFD_SETLKW, F_WRLCK, WRITE_LOCK);
+    int error = file < 0 ? -errno : file_lock_set(file, F_OFD_SETLKW, WRITE_LOCK, F_WRLCK);
     if (!error)
         error = append_locked(file, text, length, attempt);
     if (file >= 0) {
         /* A child that is between fork and exec shares the lock. */
-        set_lock(file, F_OFD_SETLK, F_UNLCK, WRITE_LOCK);
+        file_lock_set(file, F_OFD_SETLK, WRITE_LOCK, F_UNLCK);
         close(file);
     }
     if (error == -EFBIG)

@@ -1,0 +1,35 @@
+/* Whatever the text, the parser points inside it, or gives a rule that its own text gives again. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/fault/rule.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data,
+                           size_t size); // NOLINT(readability-identifier-naming)
+
+static bool is_same(const struct rule *a, const struct rule *b)
+{
+    return a->target == b->target && a->effect == b->effect && a->value == b->value &&
+           a->nth == b->nth && a->every == b->every && a->probability == b->probability &&
+           a->after == b->after && a->qpn == b->qpn && a->pid == b->pid && a->device == b->device;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data,
+                           size_t size) // NOLINT(readability-identifier-naming)
+{
+    struct rule rule;
+    struct rule again;
+    struct rule_problem problem;
+    bool holds;
+    if (rule_parse((const char *)data, size, &rule, &problem))
+        holds = rule.probability >= 0 && rule.probability <= 1 &&
+                rule_parse(rule.text, strlen(rule.text), &again, &problem) &&
+                is_same(&rule, &again);
+    else
+        holds = problem.offset + problem.length <= size &&
+                problem.offset + problem.length <= MAX_RULE_LENGTH + 1 && problem.complaint[0] &&
+                problem.advice[0] && strlen(problem.advice) < sizeof problem.advice - 1;
+    if (!holds)
+        abort();
+    return 0;
+}

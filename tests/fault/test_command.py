@@ -1,0 +1,186 @@
+"""--fault and `anyverbs inject` as a user meets them, with stock programs."""
+import dataclasses
+import re
+import signal
+
+from harness.processes import Command, Process, run, started_pair, wait_for_success, wait_until
+from installed import user_fabric
+from launcher import ANYVERBS, OWN_FAILURE, LauncherCase
+
+NEVER = "on=reg_mr,nth=2,do=ENOMEM"
+
+
+class ReportsTest(LauncherCase):
+    def run_with(self, rule, *command):
+        return self.execute(ANYVERBS, "run", "--fault", rule, "--", *command)
+
+    def test_bad_rule_is_refused_before_the_command_starts(self):
+        for words in (["run", "--fault", NEVER, "--fault"], ["env", "--fault"], ["inject"]):
+            command = ["--", "echo", "started"] if words[0] == "run" else []
+            result = self.execute(ANYVERBS, *words, "on=port,do=dwon\033[2J", *command)
+            self.assertEqual((result.returncode, result.stdout), (OWN_FAILURE, ""))
+            self.assertEqual(result.stderr.splitlines(), [
+                "anyverbs: bad fault rule: wrong value of do= 'dwon?[2J'",
+                "    on=port,do=dwon?[2J",
+                "               ^~~~~~~~",
+                "With on=port, do= takes: down up"])
+
+    def test_limits(self):
+        for rule, phrase in (("on=port,do=up" + "," * 300, "at most 255"),
+                             ("on=port,do=up;" * 65, "at most 64"),
+                             ("on=port,device=1,do=up", "the last device is anyverbs0")):
+            result = self.run_with(rule, "true")
+            self.assertEqual(result.returncode, OWN_FAILURE)
+            self.assertIn(phrase, result.stderr)
+
+    def test_bad_rule_in_the_variable_hides_the_devices(self):
+        result = self.execute(ANYVERBS, "run", "env", "ANYVERBS_FAULT=on=x", "ibv_devinfo")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("unknown value of on= 'x'", result.stderr)
+
+    def test_rule_that_never_fired_is_reported_once_for_the_run(self):
+        result = self.run_with("on=open_device,nth=2,do=EIO;" + NEVER, "sh", "-c",
+                               "ibv_devinfo; ibv_devinfo; exit 3")
+        self.assertEqual(result.returncode, 3)
+        self.assertEqual(result.stderr.splitlines(), [
+            "anyverbs: fault 'on=open_device,nth=2,do=EIO' never fired, on 2 matching occasions; "
+            "each process counts its own",
+            f"anyverbs: fault '{NEVER}' never fired: nothing matched it"])
+
+    def test_rule_that_fired_in_any_process_is_not_reported(self):
+        result = self.run_with("on=open_device,do=EIO", "sh", "-c", "ibv_devices; ibv_devinfo")
+        self.assertRegex(result.stderr, r"fault 'on=open_device,do=EIO' fired in ibv_devinfo\[\d+]")
+        self.assertNotIn("never", result.stderr)
+
+    def test_without_a_parent_each_process_reports(self):
+        script = f'eval "$("$0" env --fault "{NEVER};on=query_port,do=EIO")"; exec ibv_devinfo'
+        result = self.execute("sh", "-c", script, ANYVERBS)
+        self.assertIn("Failed to query port", result.stderr)
+        self.assertEqual(re.findall("'(.*)' never fired", result.stderr), [NEVER])
+
+    def test_printed_seed_repeats_the_choices(self):
+        words = ["--devices", "16", "--fault", "on=query_gid,prob=0.5,do=EIO", "ibv_devinfo", "-v"]
+        first = self.execute(ANYVERBS, "run", *words)
+        (seed,) = re.findall(r"--seed (\d+)", first.stderr)
+        again = self.execute(ANYVERBS, "run", "--seed", seed, *words)
+        self.assertEqual(again.stdout, first.stdout)
+        self.assertNotIn("--seed", again.stderr)
+        one, two = (self.execute(ANYVERBS, "run", "--seed", each, *words) for each in (1, 2))
+        self.assertNotEqual(one.stdout, two.stdout)
+
+    def test_packet_rule_implies_the_wire(self):
+        result = self.run_with("on=packet,nth=1,do=drop", "printenv", "ANYVERBS_WIRE")
+        self.assertEqual(result.stdout, "1\n")
+
+
+class InjectTest(LauncherCase):
+    def watch(self):
+        watcher = self.start(ANYVERBS, "run", "stdbuf", "-oL", "ibv_asyncwatch",
+                             ASAN_OPTIONS="verify_asan_link_order=0")
+        self.assertIn("async event FD", watcher.stdout.readline())
+        return watcher
+
+    def inject(self, rule):
+        return self.execute(ANYVERBS, "inject", rule)
+
+    def port_state(self):
+        return re.search(r"PORT_(\w+)", self.under_anyverbs("ibv_devinfo"))[1]
+
+    def test_events_reach_a_process_that_started_with_no_tools(self):
+        watcher = self.watch()
+        for rule, event, state in (("on=port,do=down", "PORT_ERR (10), port 1", "DOWN"),
+                                   ("on=port,do=up", "PORT_ACTIVE (9), port 1", "ACTIVE"),
+                                   ("on=device,do=fatal", "DEVICE_FATAL", "ACTIVE")):
+            result = self.inject(rule)
+            self.assertEqual((result.returncode, result.stderr),
+                             (0, f"anyverbs: injected '{rule}' into 1 process\n"))
+            self.assertIn(event, watcher.stdout.readline())
+            self.assertEqual(self.port_state(), state)
+
+    def test_nothing_outlives_the_processes(self):
+        watcher = self.watch()
+        self.assertEqual(self.inject("on=port,do=down;on=open_device,do=EIO").returncode, 0)
+        watcher.kill()
+        watcher.wait()
+        self.assertEqual(self.port_state(), "ACTIVE")
+        self.assert_refused(self.inject("on=port,do=down"), "no process has a device open")
+        self.assertEqual(self.port_state(), "ACTIVE")
+
+    def test_rule_that_cannot_apply_is_refused(self):
+        watcher = self.watch()
+        self.assert_refused(self.inject("on=packet,do=drop"), watcher.pid, "--wire")
+        self.assert_refused(self.inject("on=port,device=3,do=down"), "no such device")
+        self.assert_refused(self.inject("on=port,pid=1,do=down"), "that the rule names")
+
+    def test_rule_for_a_stopped_process_is_withdrawn(self):
+        watcher = self.watch()
+        watcher.send_signal(signal.SIGSTOP)
+        self.assert_refused(self.inject("on=device,do=fatal"), watcher.pid, "is it stopped?")
+        watcher.send_signal(signal.SIGCONT)
+        self.assertEqual(self.inject("on=port,do=down").returncode, 0)
+        self.assertIn("PORT_ERR", watcher.stdout.readline())
+
+    def test_injected_rule_that_never_fired_is_reported(self):
+        watcher = self.watch()
+        self.inject(NEVER)
+        self.assertEqual(self.inject("Clear").returncode, 0)
+        self.assertIn(f"'{NEVER}' never fired", watcher.stderr.readline())
+
+
+def with_options(command, *options):
+    """The options go before the first "--"."""
+    at = command.words.index("--")
+    return dataclasses.replace(command, words=[*command.words[:at], *options, *command.words[at:]])
+
+
+def failure_of(process):
+    wait_until(lambda: process.child.poll() is not None)
+    assert process.child.returncode != 0, process
+    return process.output()
+
+
+class StockProgramsTest(LauncherCase):
+    def client_failure(self, line, rule):
+        with user_fabric() as fabric:
+            plain = fabric.command(line)
+            with started_pair(plain, with_options(plain, "--fault", rule)) as (_, client):
+                return failure_of(client)
+
+    def test_send_fails(self):
+        output = self.client_failure("ibv_rc_pingpong -e", "on=send,nth=100,do=RETRY_EXC_ERR")
+        self.assertIn("Failed status transport retry counter exceeded (12)", output)
+
+    def test_registration_fails(self):
+        self.assertIn("Couldn't register MR",
+                      self.client_failure("ibv_rc_pingpong", "on=reg_mr,do=ENOMEM"))
+
+    def test_perftest_meets_an_access_error(self):
+        output = self.client_failure("ib_write_bw -F -s 64", "on=write,nth=50,do=REM_ACCESS_ERR")
+        self.assertIn("Failed status 10", output)
+
+    def test_connection_manager_fails(self):
+        with user_fabric("--fault on=rdma_resolve_route,do=EHOSTUNREACH") as fabric:
+            with Process(fabric.command("rping -c -a 127.0.0.1")) as client:
+                self.assertIn("rdma_resolve_route: No route to host", failure_of(client))
+
+    def test_delays_change_nothing_else(self):
+        rules = "--fault on=send,prob=0.2,do=delay:1ms --fault on=recv,every=7,do=delay:1ms"
+        with user_fabric(rules) as fabric:
+            command = fabric.command("ibv_rc_pingpong -e -c -n 70")
+            with started_pair(command, command) as pair:
+                wait_for_success(*pair)
+                for side in pair:
+                    self.assertIn("fired 10 times, on 70 matching occasions", side.output())
+                    self.assertNotIn("invalid data", side.output())
+
+    def test_injection_stops_a_running_pingpong(self):
+        with user_fabric() as fabric:
+            command = fabric.command("stdbuf -oL ibv_rc_pingpong -e -n 1000000000")
+            command.environment["ASAN_OPTIONS"] = "verify_asan_link_order=0:detect_leaks=0"
+            with started_pair(command, command) as (server, client):
+                wait_until(lambda: "remote address" in client.output(), server, client)
+                qpn = re.search(r"local address:.*QPN (\w+)", client.output())[1]
+                rule = f"on=send,qp={qpn},do=RNR_RETRY_EXC_ERR"
+                run(Command([command.words[0], "inject", "--fabric", fabric.directory / "fabric",
+                             rule], user=command.user))
+                self.assertIn("RNR retry counter exceeded (13)", failure_of(client))
