@@ -6,6 +6,7 @@
 
 TEST(every_ending)
 {
+    OK(setenv("ANYVERBS_FAULT", "on=send,nth=2,do=LOC_LEN_ERR", 1));
     struct end *end = open_loop(SETUP());
     post_recv(end, 1, 0, 100);
     post_recv(end, 2, 0, 100);
@@ -14,11 +15,9 @@ TEST(every_ending)
     expect_done(end, UINT64_MAX);
     expect_received(end, 1, 10);
 
-    end->lkey++;
     POST(end, .id = 4, .length = 30);
-    assert_int_equal(next_wc(end->send_cq).wr_id, 4);
+    expect_wc(end->send_cq, 4, IBV_WC_LOC_LEN_ERR);
     expect_flushed(end->recv_cq, 2, 1);
-    end->lkey--;
 
     connect_ends(end, end);
     post_recv(end, 5, 0, 100);

@@ -74,7 +74,6 @@ class RequestsTest(TraceCase):
         for model in ("native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"):
             with self.subTest(model):
                 requests = self.traced("every_ending", "--model", model)
-                bad_key = "LOC_ACCESS_ERR" if model == "cxgb4" else "LOC_PROT_ERR"
                 self.assertEqual(
                     {wr_id: tuple(request.args.get(key)
                                   for key in ("opcode", "bytes", "end", "status"))
@@ -83,7 +82,7 @@ class RequestsTest(TraceCase):
                      2: ("RECV", 100, "polled", "WR_FLUSH_ERR"),
                      3: ("SEND", 10, "unsignaled", "SUCCESS"),
                      2**64 - 1: ("RDMA_READ", 20, "polled", "SUCCESS"),
-                     4: ("SEND", 30, "polled", bad_key),
+                     4: ("SEND", 30, "polled", "LOC_LEN_ERR"),
                      5: ("RECV", 100, "discarded", None)})
                 self.assertEqual(requests[1].completion["bytes"], 10)
 

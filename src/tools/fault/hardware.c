@@ -73,7 +73,7 @@ void hardware_strike(enum effect effect, uint8_t device)
 
 void qp_close_to_short_cuts(struct qp *qp)
 {
-    struct link *link = qp->route.link;
+    struct link *link = qp->adapter->link;
     atomic_store(&qp->published->open_access, 0);
     link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
 }

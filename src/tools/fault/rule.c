@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/clock.h"
+#include "base/duration.h"
 #include "base/settings.h"
 #include "fabric/address.h"
 #include "tools/status_names.h"
@@ -189,21 +189,13 @@ static double read_decimal(const char *text, const char **rest)
 
 static bool parse_time(struct parser *parser, const struct word *word, uint64_t *nanoseconds)
 {
-    static const struct {
-        const char *name;
-        uint64_t nanoseconds;
-    } units[] = {
-        {"ns", 1},     {"us", MICROSECOND}, {"\xc2\xb5s", MICROSECOND}, {"ms", MILLISECOND},
-        {"s", SECOND}, {"m", 60 * SECOND},  {"min", 60 * SECOND},       {"h", 3600 * SECOND}};
     const char *unit = "";
     double number = read_decimal(word->plain, &unit);
-    for (size_t i = 0; i < ARRAY_LENGTH(units) && number >= 0; i++) {
-        double exact = number * (double)units[i].nanoseconds;
-        if ((is_name(unit, units[i].name) || (number == 0 && !*unit)) &&
-            exact <= (double)LONGEST_TIME) {
-            *nanoseconds = (uint64_t)(exact * 2 + 1) / 2;
-            return true;
-        }
+    uint64_t scale = number == 0 && !*unit ? 1 : duration_unit(unit, strlen(unit));
+    double exact = number * (double)scale;
+    if (scale && exact >= 0 && exact <= (double)LONGEST_TIME) {
+        *nanoseconds = (uint64_t)(exact * 2 + 1) / 2;
+        return true;
     }
     return refuse(parser, word, "expected a time",
                   "A time is a number and a unit, such as 5ms or 0.5s, up to 24h. The units are: "

@@ -146,7 +146,8 @@ static void fail_peer(struct qp *qp, const struct send_wqe *wqe, uint32_t positi
     uint32_t payload = 0;
     packet.flags = PACKET_LAST;
     packet.flags |= wqe->status == IBV_WC_REM_ACCESS_ERR ? PACKET_FIRST : 0;
-    packet.flags |= position == requester->opening ? PACKET_OPENING : 0;
+    /* After nothing but short cuts, it is the first packet that the peer sees. */
+    packet.flags |= position == requester->opening || requester->skipping ? PACKET_OPENING : 0;
     packet.flags |= qp->is_iwarp ? PACKET_ANY_PSN : 0;
     packet.remote.total = packet.length = sizeof payload;
     packet_set_srq(&packet, wqe->srq_number);
