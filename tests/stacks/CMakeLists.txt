@@ -1,14 +1,9 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
-add_library(hand_over MODULE hand_over.c)
-add_executable(port_counters port_counters.c)
 add_executable(like_nccl like_nccl.c)
 add_executable(mpi_check mpi_check.c)
 
-target_include_directories(hand_over PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_include_directories(port_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(like_nccl PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(hand_over PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(like_nccl PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(mpi_check PRIVATE MPI::MPI_C)
 

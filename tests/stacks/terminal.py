@@ -3,10 +3,8 @@
 import contextlib
 import re
 import shutil
-import socket
 from dataclasses import replace
 from pathlib import Path
-from subprocess import check_output
 from typing import NamedTuple
 
 from harness.processes import (Outputs, Process, is_listening, reserved_port, run,
@@ -51,25 +49,15 @@ class Terminal(contextlib.ExitStack):
         self.port = self.enter_context(reserved_port())
         self.directory = self.fabric.directory
 
-        # Each process that uses the adapter leaves its descriptor in this socket's queue.
-        self.inbox = self.enter_context(socket.socket(socket.AF_UNIX))
-        inbox_path = self.directory / "counters"
-        self.inbox.bind(str(inbox_path))
-        inbox_path.chmod(0o666)
-        self.inbox.listen()
-        self.inbox.setblocking(False)
-
         inherited = self.fabric.launcher.environment
         self.environment = {
             **{name: value for name, value in inherited.items()
                if not name.startswith(("UCX_", "FI_", "OMPI_"))},
             "PATH": f"{prefix()}/bin:{inherited['PATH']}",
-            "LD_PRELOAD": f"{inherited.get('LD_PRELOAD', '')} {self.fetch('libhand_over.so')}",
             "HOME": str(self.directory),
             "TMPDIR": str(self.directory),
             "PORT": str(self.port),
             "ANYVERBS_FABRIC": str(self.directory / "fabric"),
-            "TEST_COUNTERS_SOCKET": str(inbox_path),
             **FOR_THREAD_SANITIZER,
             **variables,
         }
@@ -100,12 +88,4 @@ class Terminal(contextlib.ExitStack):
         counters = "/sys/class/infiniband/anyverbs0/ports/1/counters"
         words = self.run(f"anyverbs run -- cat {counters}/port_xmit_data {counters}/port_rcv_data")
         sent, received = (4 * int(count) for count in words.split())
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                with self.inbox.accept()[0] as connection:
-                    _, [published], _, _ = socket.recv_fds(connection, 1, 1)
-                with open(published, "rb") as memory:
-                    counts = check_output([PROGRAMS / "port_counters"], stdin=memory).split()
-                sent += int(counts[0])
-                received += int(counts[1])
         return Traffic(sent, received)
