@@ -1,7 +1,7 @@
 """Usage: check_layers.py SOURCE_DIRECTORY
 
-Checks that includes point down the layers, and that a layer with several implementations is
-reached only through its interface."""
+Checks that includes point down the layers, and that core, the models and the links reach a
+model or a link only through its interface."""
 
 import os
 import re
@@ -13,8 +13,8 @@ from typing import Iterator, Optional
 LAYERS = ("cli", "abi", "tools", "cm", "core", "model", "link", "fabric", "base")
 # Each folder in these is one implementation, and the files beside the folders are the interface.
 HAVE_IMPLEMENTATIONS = ("model", "link")
-# The one file that puts an adapter together.
-ASSEMBLER = Path("core/adapter.c")
+# These put an adapter together, and so name its parts.
+ASSEMBLERS = (Path("core/adapter.c"), Path("core/adapter.h"))
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 
@@ -31,8 +31,8 @@ def objection(file: Path, header: Path) -> Optional[str]:
         return f"{header} is in no layer"
     if LAYERS.index(other) < LAYERS.index(own):
         return f"{own} includes {header}, from a layer above it"
-    may_choose = file == ASSEMBLER or (own == other and not implementation(file))
-    if implementation(header) not in (None, implementation(file)) and not may_choose:
+    is_confined = implementation(file) or (own == "core" and file not in ASSEMBLERS)
+    if is_confined and implementation(header) not in (None, implementation(file)):
         return f"{header} is private to {implementation(header)}; use the interface of {other}"
     return None
 

@@ -35,6 +35,7 @@ class Command:
     environment: Optional[Mapping[str, str]] = None
     directory: Optional[Path] = None
     user: Optional[pwd.struct_passwd] = None
+    time_limit_seconds: int = TIME_LIMIT_SECONDS
 
     def plus(self, *words: str) -> "Command":
         return replace(self, words=[*self.words, *words])
@@ -77,12 +78,14 @@ class Process:
 
 def wait_until(done: Callable[[], bool], *processes: Process) -> None:
     """Raises Failure if a process fails first, or time runs out."""
-    deadline = time.monotonic() + TIME_LIMIT_SECONDS
+    limit = max((process.command.time_limit_seconds for process in processes),
+                default=TIME_LIMIT_SECONDS)
+    deadline = time.monotonic() + limit
     pause = FIRST_POLL_SECONDS
     while not done():
         failed = any(process.child.poll() for process in processes)
         if failed or time.monotonic() > deadline:
-            reason = "a program failed" if failed else f"no result in {TIME_LIMIT_SECONDS} s"
+            reason = "a program failed" if failed else f"no result in {limit} s"
             raise Failure("\n".join([reason, *map(str, processes)]))
         time.sleep(pause)
         pause = min(1.5 * pause, POLL_SECONDS)

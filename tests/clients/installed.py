@@ -14,6 +14,8 @@ from harness.fabric import Fabric
 BUILD = Path(os.environ["TEST_BUILD_DIRECTORY"])
 SANITIZER_RUNTIME = os.environ["TEST_SANITIZER_RUNTIME"]
 LINK_LAYERS = ("--link-layer ethernet", "--link-layer infiniband")
+# None stands for whoever runs the tests.
+USER = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
 @functools.cache
@@ -41,5 +43,4 @@ def sanitizer_environment():
 
 
 def user_fabric(options=""):
-    user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-    return Fabric(prefix() / "bin/anyverbs", options, user, sanitizer_environment())
+    return Fabric(prefix() / "bin/anyverbs", options, USER, sanitizer_environment())

@@ -1,0 +1,102 @@
+"""`make test-portability`: other compilers, headers and processors, and a bare system.
+
+These take minutes, need root, and have debootstrap fetch packages, so CI leaves them out."""
+
+import os
+import platform
+import shlex
+import shutil
+import unittest
+from pathlib import Path
+
+from harness.processes import Command, run
+from home import SOURCE, HomeCase, as_ourselves
+from installed import USER
+
+OTHER_RDMA_CORE = os.environ["TEST_OTHER_RDMA_CORE"]
+ARM64_PACKAGES = ("libc6-dev,libibverbs-dev,librdmacm-dev,libdeflate-dev,libjson-c-dev,"
+                  "libncurses-dev,ibverbs-utils")
+APT = ("apt-get", "--yes", "--no-install-recommends")
+
+
+def debootstrap(root, *options):
+    """Its mounts end with their namespace."""
+    as_ourselves("unshare", "--mount", "debootstrap", "--variant=minbase", *options,
+                 platform.freedesktop_os_release()["VERSION_CODENAME"], root)
+
+
+def inside(root, *options):
+    """Words that run a command in that system, with its own /proc."""
+    return ["unshare", "--mount", "sh", "-ec", 'mount -t proc proc "$0/proc"; exec "$@"', str(root),
+            "env", "-u", "MAKEFLAGS", "DEBIAN_FRONTEND=noninteractive",
+            "chroot", *options, str(root)]
+
+
+class PortabilityTest(HomeCase):
+    def install(self, *options):
+        build, prefix = self.home / "build", self.home / "prefix"
+        as_ourselves("cmake", "-S", SOURCE, "-B", build, "-DANYVERBS_WERROR=ON", *options)
+        as_ourselves("cmake", "--build", build, "-j", os.cpu_count())
+        as_ourselves("cmake", "--install", build, "--prefix", prefix)
+        return prefix
+
+    def test_an_optimised_build_with_clang(self):
+        self.check_main_job(self.install("-DCMAKE_C_COMPILER=clang") / "bin/anyverbs")
+
+    @unittest.skipUnless(OTHER_RDMA_CORE, "needs OTHER_RDMA_CORE")
+    def test_the_headers_of_another_rdma_core(self):
+        other = Path(OTHER_RDMA_CORE).resolve()
+        anyverbs = self.install(f"-DCMAKE_C_FLAGS=-isystem '{other}/include'") / "bin/anyverbs"
+        as_ourselves("grep", "-rqF", "--include=*.d", "--include=.ninja_deps",
+                     other / "include/infiniband/verbs.h", self.home / "build")
+        self.check_main_job(anyverbs)
+        self.environment["PATH"] = f"{other}/bin:{self.environment['PATH']}"
+        self.check_main_job(anyverbs)
+
+    @unittest.skipUnless(USER, "needs root")
+    def test_a_cross_build_for_aarch64_under_emulation(self):
+        root = self.home / "arm64"
+        debootstrap(root, "--arch=arm64", "--download-only", f"--include={ARM64_PACKAGES}")
+        for deb in root.glob("var/cache/apt/archives/*.deb"):
+            as_ourselves("dpkg-deb", "--extract", deb, root)
+        for link in [path for path in root.rglob("lib*.so*") if path.is_symlink()]:
+            target = link.readlink()
+            if target.is_absolute():
+                link.unlink()
+                link.symlink_to(f"{root}{target}")
+
+        prefix = self.install(f"-DCMAKE_TOOLCHAIN_FILE={SOURCE}/cmake/aarch64.cmake",
+                              f"-DCMAKE_SYSROOT={root}")
+        # The emulator does not follow exec, so it is given what `anyverbs run` would set.
+        qemu = ("qemu-aarch64", "-L", root)
+        exports = shlex.split(self.as_user(*qemu, prefix / "bin/anyverbs", "env"))
+        [preload] = (word for word in exports if word.startswith("LD_PRELOAD="))
+        self.directory = root / "usr/bin"
+        self.check_pingpong(self.command(*qemu, "-E", preload))
+
+    @unittest.skipUnless(USER, "needs root")
+    def test_the_deb_is_built_in_one_minimal_system_and_runs_in_another(self):
+        builder, root = self.home / "builder", self.home / "root"
+        debootstrap(root)
+        as_ourselves(*inside(root), "apt-get", "update")
+        as_ourselves("cp", "-a", root, builder)
+
+        shutil.copytree(SOURCE, builder / "anyverbs",
+                        ignore=shutil.ignore_patterns("build", "build-*", ".git"))
+        as_ourselves(*inside(builder), *APT, "install", "make")
+        as_ourselves(*inside(builder), "make", "-C", "/anyverbs", "BUILD=/build", "package")
+        [deb] = builder.glob("build/anyverbs_*.deb")
+        deb.rename(root / "anyverbs.deb")
+
+        anyverbs = Command([*inside(root, "--userspec=nobody:nogroup"), "anyverbs"])
+        as_ourselves(*inside(root), *APT, "install", "/anyverbs.deb")
+        self.assertFalse(list(root.glob("usr/lib/*-linux-*/libibverbs*")))
+        self.assertIn("can run here", run(anyverbs.plus("doctor")))
+        as_ourselves(*inside(root), *APT, "install", "ibverbs-utils")
+        self.check_pingpong(anyverbs.plus("run", "--"))
+        as_ourselves(*inside(root), *APT, "purge", "anyverbs")
+        self.assertEqual(list((root / "usr").rglob("*anyverbs*")), [])
+
+
+if __name__ == "__main__":
+    unittest.main()

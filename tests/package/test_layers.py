@@ -1,0 +1,43 @@
+"""The check that lint makes of the direction of includes."""
+
+import tempfile
+import unittest
+from pathlib import Path
+
+from check_layers import problems
+
+HEADERS = ("core/qp.h", "base/log.h", "model/model.h", "model/mlx4/ring.h", "link/shm/shm.h")
+
+
+def problems_of(file, include):
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        for name in *HEADERS, file:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).touch()
+        (root / file).write_text(f"#include <stdio.h>\n#include {include}\n")
+        return "\n".join(problems(root))
+
+
+class LayersTest(unittest.TestCase):
+    def test_what_is_allowed(self):
+        for file, include in (("core/a.c", '"base/log.h"'), ("core/a.c", '"core/qp.h"'),
+                              ("core/a.c", '"model/model.h"'), ("model/mlx4/a.c", '"ring.h"'),
+                              ("model/registry.c", '"model/mlx4/ring.h"'),
+                              ("cli/a.c", '"model/mlx4/ring.h"'),
+                              ("core/adapter.c", '"link/shm/shm.h"')):
+            with self.subTest(file, include=include):
+                self.assertEqual(problems_of(file, include), "")
+
+    def test_an_include_that_points_up_however_it_is_written(self):
+        for include in '"core/qp.h"', "<core/qp.h>", '"../core/qp.h"':
+            with self.subTest(include):
+                self.assertRegex(problems_of("base/a.h", include),
+                                 r"base/a.h:2: base includes core/qp.h, from a layer above")
+
+    def test_an_include_that_goes_round_an_interface(self):
+        for file in "core/a.c", "model/ehca/a.c":
+            self.assertIn("private to model/mlx4", problems_of(file, '"model/mlx4/ring.h"'))
+
+    def test_a_folder_that_is_no_layer(self):
+        self.assertIn("in no layer", problems_of("misc/a.c", '"base/log.h"'))
