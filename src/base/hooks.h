@@ -75,7 +75,9 @@ struct tool {
     /* `count` may be 0 or -errno. */
     void (*polled)(struct cq *cq, struct ibv_wc *wc, int count);
 
-    void (*armed)(struct cq *cq, bool solicited_only);
+    /* A model may raise the event between these two. */
+    void (*about_to_arm)(struct cq *cq, bool solicited_only);
+    void (*armed)(struct cq *cq);
     /* The CQ is no longer armed, and its event is on its way. */
     void (*notifying)(struct cq *cq);
 

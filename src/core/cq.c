@@ -299,8 +299,9 @@ int cq_arm(struct cq *cq, bool solicited_only, int *missed)
     struct engine *engine = engine_enter(&cq->home);
     if (!engine)
         return -EIO;
+    HOOK(about_to_arm, cq, solicited_only);
     *missed = cq->model->cq_arm(&cq->driver, solicited_only);
-    HOOK(armed, cq, solicited_only);
+    HOOK(armed, cq);
     engine_expect_sleep(engine);
     engine_unlock(engine);
     return 0;

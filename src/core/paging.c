@@ -75,8 +75,9 @@ bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shar
                      struct buffers *buffers)
 {
     size_t length = dma_length(buffers->pieces, buffers->count);
-    (void)route;
-    void *place = NULL;
+    void *place = route && route->link->ops->payload_place
+                      ? route->link->ops->payload_place(route, (uint32_t)length)
+                      : NULL;
     if (!place && adapter->paging_block.memory)
         place = block_of(adapter, shard);
     if (!place || !copy_by_kernel(false, adapter, shard, buffers, place))

@@ -165,7 +165,7 @@ void ehca_free_shared_slots(struct ehca_qp *qp)
             recv_queue_retire(queue, slot_of(queue, entry));
 }
 
-static enum ibv_wc_status translate_status(uint32_t word)
+enum ibv_wc_status ehca_translate_status(uint32_t word)
 {
     if (LIKELY(!(word & EHCA_ERROR)))
         return IBV_WC_SUCCESS;
@@ -181,7 +181,7 @@ static enum ibv_wc_status translate_status(uint32_t word)
 
 static void decode(const struct ehca_entry *entry, const struct ehca_qp *qp, struct ibv_wc *wc)
 {
-    wc->status = translate_status(be32toh(entry->status));
+    wc->status = ehca_translate_status(be32toh(entry->status));
     if (wc->status != IBV_WC_SUCCESS)
         wc->vendor_err = wc->status;
     wc->opcode = ehca_operations[__builtin_ctz(entry->operation)];
@@ -238,7 +238,9 @@ static int poll_ring(struct model_cq *base, struct ibv_wc *wc)
         return POLLED_NOTHING;
     ehca_advance(&cq->driver.consumer, cq->slots);
     cq->driver.taken++;
-    base->published->consumer = cq->driver.consumer.slot;
+    /* The top bit is set on every second lap. */
+    base->published->consumer =
+        cq->driver.consumer.slot | (cq->driver.consumer.toggle ? 0 : 1U << 31);
 
     struct ehca_qp *qp = find_qp(cq, entry);
     uint32_t status = be32toh(entry->status);

@@ -1,3 +1,19 @@
 target_sources(adapter PRIVATE
   check.c
+  connections.c
+  cqs.c
+  events.c
+  late_reading.c
+  notes.c
+  receives.c
+  regions.c
+  remote_access.c
+  report.c
+  sends.c
+  sleepers.c
+  stack.c
+  symbols.c
+  tally.c
 )
+# For the unwinder, so that the libraries still need only libc.
+target_link_options(adapter INTERFACE -static-libgcc)

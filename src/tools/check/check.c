@@ -1,18 +1,179 @@
+/* Attaches the checks, and finds leaks. */
 #include "tools/check/check.h"
 
-#include <errno.h>
+#include "base/log.h"
+#include "tools/check/checks.h"
+#include "tools/check/regions.h"
+
+static void object_added(struct object *object)
+{
+    notes_make(object);
+    if (object->kind == OBJECT_MR)
+        regions_add(CONTAINER_OF(object, struct mr, object));
+    else if (object->kind == OBJECT_AH)
+        check_ah(object);
+    else if (object->kind == OBJECT_QP && object->notes[NOTES_OF_CHECK])
+        late_reading_add(CONTAINER_OF(object, struct qp, object));
+    else if (object->kind == OBJECT_CQ && object->notes[NOTES_OF_CHECK])
+        events_watch_cq(CONTAINER_OF(object, struct cq, object));
+}
+
+static void object_releasing(struct object *object)
+{
+    if (object->kind == OBJECT_MR)
+        regions_remove(CONTAINER_OF(object, struct mr, object));
+    else if (object->kind == OBJECT_CQ)
+        events_forget_cq(CONTAINER_OF(object, struct cq, object));
+    else if (object->kind == OBJECT_CHANNEL)
+        events_forget_channel(CONTAINER_OF(object, struct channel, object));
+}
+
+static void closing(struct context *context)
+{
+    static const char *const kinds[OBJECT_KIND_COUNT] = {
+        [OBJECT_PD] = "PD",         [OBJECT_MR] = "region",       [OBJECT_AH] = "address handle",
+        [OBJECT_CQ] = "CQ",         [OBJECT_SRQ] = "SRQ",         [OBJECT_QP] = "QP",
+        [OBJECT_WINDOW] = "window", [OBJECT_CHANNEL] = "channel", [OBJECT_OTHER] = "other object",
+    };
+    if (list_is_empty(&context->objects))
+        return;
+    unsigned counts[OBJECT_KIND_COUNT] = {0};
+    LIST_FOR_EACH (node, &context->objects)
+        counts[CONTAINER_OF(node, struct object, node)->kind]++;
+    struct phrase list = {""};
+    for (size_t kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+        if (counts[kind])
+            phrase_append(&list, "%s%u %s%s", list.text[0] ? ", " : "", counts[kind], kinds[kind],
+                          plural(counts[kind]));
+    /* The youngest is often all that keeps the others from being destroyed. */
+    const struct object *youngest = CONTAINER_OF(context->objects.previous, struct object, node);
+    report(FINDING(LEAK,
+                   "Destroy objects in the reverse order of their creation, and check each result.",
+                   CALLED_HERE,
+                   {phrase("The youngest %s was created at", kinds[youngest->kind]).text,
+                    creation_of(youngest)}),
+           "%s is closed with live objects: %s", context->device->ibv.name, list.text);
+}
+
+/* A peer's memory is copied only by its owner, who knows what a fault means. */
+static bool bars_short_cut(UNUSED struct qp *qp, UNUSED struct send_wqe *wqe)
+{
+    return true;
+}
+
+static void refusing(struct qp *qp, const struct packet *packet, unsigned answer_kind)
+{
+    struct qp_notes *notes = NOTES(qp);
+    if (notes)
+        notes->has_refused = true;
+    if (packet->opcode == PACKET_SEND && answer_kind == ANSWER_OPERATION_ERROR)
+        check_lack_of_receive(qp, packet);
+    else
+        check_refused_access(qp, packet, answer_kind);
+}
+
+static void request_answered(struct qp *qp, const struct packet *packet,
+                             const struct answer *answer)
+{
+    struct qp_notes *notes = NOTES(qp);
+    check_arrival(qp, packet, answer);
+    if (packet->opcode == PACKET_SEND)
+        check_send_answered(qp, packet, answer);
+    if (notes)
+        notes->has_refused = false;
+}
+
+static void refusal_heard(struct qp *qp, const struct answer *answer)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    for (uint32_t position = queue->finished; position != qp->requester.started; position++) {
+        const struct send_wqe *wqe = send_wqe_at(queue, position);
+        if (psn_distance(wqe->first_psn, answer->psn) < wqe->psn_count) {
+            if (answer->kind == ANSWER_ACCESS_ERROR)
+                check_access_error_heard(qp, position);
+            return;
+        }
+    }
+    if (answer->kind == ANSWER_BAD_SEQUENCE)
+        check_sequence_error_heard(qp, answer->psn);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the hook's type
+static void limits_poll(struct cq *cq, UNUSED int *count)
+{
+    late_reading_release_all(home_engine(&cq->home));
+}
+
+static void armed(struct cq *cq)
+{
+    late_reading_release_all(home_engine(&cq->home));
+}
+
+static void qp_resetting(struct qp *qp, UNUSED bool destroying)
+{
+    struct qp_notes *notes = NOTES(qp);
+    late_reading_forget(qp);
+    if (notes)
+        notes->has_been_reached = notes->has_refused = false;
+}
+
+static void after_fork_in_child(void)
+{
+    report_after_fork_in_child();
+    regions_after_fork_in_child();
+    late_reading_init();
+}
 
 int check_start(const struct settings *settings)
 {
-    return settings->check ? -EOPNOTSUPP : 0;
+    static const struct tool tool = {
+        .sends_posted = check_sends_posted,
+        .receives_posted = check_receives_posted,
+        .holds_send = late_reading_holds,
+        .send_starting = late_reading_compare,
+        .send_finished = check_send_finished,
+        .bars_short_cut = bars_short_cut,
+        .request_answered = request_answered,
+        .refusing = refusing,
+        .refusal_heard = refusal_heard,
+        .receive_starting = check_receive_starting,
+        .completing = check_completing,
+        .overran = check_overrun,
+        .limits_poll = limits_poll,
+        .polled = check_polled,
+        .about_to_arm = check_arming,
+        .armed = armed,
+        .notifying = check_notifying,
+        .qp_modified = check_qp_modified,
+        .qp_resetting = qp_resetting,
+        .object_added = object_added,
+        .object_releasing = object_releasing,
+        .closing = closing,
+        .acknowledging = check_acknowledging,
+        .acknowledgements_overdue = check_acknowledgements_overdue,
+        .blocking = check_blocking,
+    };
+    if (!settings->check)
+        return 0;
+    int error = tally_join_run(settings);
+    if (error)
+        return error;
+    if (regions_init() != 0 || atexit(report_flush) != 0 ||
+        pthread_atfork(NULL, NULL, after_fork_in_child) != 0) {
+        log_message("cannot start --check: out of memory");
+        return -ENOMEM;
+    }
+    late_reading_init();
+    hooks_attach(&tool);
+    return 0;
 }
 
 int check_begin_run(const struct settings *settings)
 {
-    return check_start(settings);
+    return tally_open_run(settings);
 }
 
 bool check_end_run(const struct settings *settings)
 {
-    return check_start(settings) != 0;
+    return settings->check && tally_close_run();
 }

@@ -1,0 +1,58 @@
+/* The checks' hooks, by the file that has them. See base/hooks.h for when each runs. */
+#pragma once
+
+#include "tools/check/notes.h"
+
+/* sends.c */
+void check_sends_posted(struct qp *qp, const struct ibv_send_wr *wr,
+                        const struct ibv_send_wr *refused, int error);
+void check_send_finished(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+
+/* late_reading.c */
+void late_reading_init(void);
+void late_reading_add(struct qp *qp);
+void late_reading_watch(struct qp *qp, uint32_t position);
+bool late_reading_holds(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+void late_reading_compare(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+void late_reading_release_all(const struct engine *engine);
+void late_reading_forget(struct qp *qp);
+
+/* receives.c */
+void check_receives_posted(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr,
+                           const struct ibv_recv_wr *refused, int error);
+void check_receive_starting(struct qp *qp, const struct packet *packet, enum ibv_wc_status *status);
+void check_send_answered(struct qp *qp, const struct packet *packet, const struct answer *answer);
+void check_lack_of_receive(struct qp *qp, const struct packet *packet);
+
+/* remote_access.c */
+void check_refused_access(struct qp *qp, const struct packet *packet, unsigned answer_kind);
+void check_access_error_heard(struct qp *qp, uint32_t position);
+
+/* connections.c */
+void check_qp_modified(struct qp *qp, enum ibv_qp_state from, const struct ibv_qp_attr *attr,
+                       unsigned mask, int error);
+void check_ah(struct object *object);
+void check_arrival(struct qp *qp, const struct packet *packet, const struct answer *answer);
+void check_sequence_error_heard(struct qp *qp, uint32_t psn);
+
+/* cqs.c */
+void check_overrun(struct model_cq *driver);
+void check_completing(struct cq *cq, const struct completion *completion);
+void check_polled(struct cq *cq, struct ibv_wc *wc, int count);
+
+/* events.c */
+void events_watch_cq(struct cq *cq);
+void events_forget_cq(struct cq *cq);
+void events_forget_channel(struct channel *channel);
+void events_on_entry(struct cq *cq);
+void events_on_poll(struct cq *cq);
+void check_arming(struct cq *cq, bool solicited_only);
+void check_notifying(struct cq *cq);
+void check_blocking(struct channel *channel);
+void check_acknowledging(const struct acknowledgements *acknowledgements, unsigned count);
+void check_acknowledgements_overdue(const struct acknowledgements *acknowledgements,
+                                    unsigned missing);
+
+/* sleepers.c: whether a thread is asleep in poll(), select() or epoll_wait() for this descriptor.
+ */
+bool thread_sleeps_on(int fd);

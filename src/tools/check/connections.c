@@ -1,0 +1,190 @@
+/* Changes of a QP's state, and addresses and numbers that two ends must agree on. */
+#include "tools/check/checks.h"
+
+#include "core/ah.h"
+#include "core/qp_transitions.h"
+
+/* No window of packets in flight is this long, so a gap like it is no loss. */
+enum { IMPLAUSIBLE_GAP = 1 << 16 };
+
+#define PSN_ADVICE "Give each end's rq_psn the value of the other end's sq_psn."
+#define GRH_ADVICE                                                                                 \
+    "Set is_global, grh.dgid, grh.sgid_index and grh.hop_limit. Real RoCE adapters refuse an "     \
+    "address without them."
+
+static void list_attributes(struct phrase *list, const char *introduction, unsigned mask)
+{
+    static const char *const names[] = {
+        "STATE",
+        "CUR_STATE",
+        "EN_SQD_ASYNC_NOTIFY",
+        "ACCESS_FLAGS",
+        "PKEY_INDEX",
+        "PORT",
+        "QKEY",
+        "AV",
+        "PATH_MTU",
+        "TIMEOUT",
+        "RETRY_CNT",
+        "RNR_RETRY",
+        "RQ_PSN",
+        "MAX_QP_RD_ATOMIC",
+        "ALT_PATH",
+        "MIN_RNR_TIMER",
+        "SQ_PSN",
+        "MAX_DEST_RD_ATOMIC",
+        "PATH_MIG_STATE",
+        "CAP",
+        "DEST_QPN",
+    };
+    FOR_EACH_BIT (bit, mask) {
+        if (bit < ARRAY_LENGTH(names))
+            phrase_append(list, "%sIBV_QP_%s", introduction, names[bit]);
+        else
+            phrase_append(list, "%s%#x", introduction, 1U << bit);
+        introduction = " | ";
+    }
+}
+
+static const char *explain_address(const struct qp *qp, const struct ibv_ah_attr *address,
+                                   struct phrase *why)
+{
+    if (address->port_num != 1) {
+        *why = phrase("ah_attr.port_num is %u, and must be 1", address->port_num);
+        return "Set the port in ah_attr too.";
+    }
+    if (!address->is_global && qp->port->ethernet) {
+        *why = phrase("the port is Ethernet, and ah_attr has no GRH");
+        return GRH_ADVICE;
+    }
+    *why = phrase("the port cannot send with sl %u and grh.sgid_index %u to that address",
+                  address->sl, address->grh.sgid_index);
+    return "Use an sl up to 15, and a GID of the port's that is of the same family as grh.dgid.";
+}
+
+/* Returns advice. */
+static const char *explain_refusal(const struct qp *qp, enum ibv_qp_state from,
+                                   enum ibv_qp_state to, const struct ibv_qp_attr *attr,
+                                   unsigned mask, struct phrase *why)
+{
+    struct attribute_rule rule;
+    struct attribute_range bad;
+    struct path path;
+    unsigned heeded = mask;
+    bool exists = qp_find_transition(qp->driver.type, from, to, &rule);
+    if (qp->is_iwarp) {
+        bool is_legal = iwarp_check_transition(from, to, &heeded) == 0;
+        rule = (struct attribute_rule){is_legal ? 0 : IBV_QP_AV | IBV_QP_DEST_QPN, ~0U};
+        exists = is_legal || (from == IBV_QPS_INIT && to == IBV_QPS_RTR);
+    }
+    if (!exists) {
+        *why = phrase("there is no such move");
+        return "Go from RESET through INIT and RTR to RTS. A QP that has failed is in ERR, and "
+               "must "
+               "first move to RESET.";
+    }
+    if ((rule.required & ~mask) || (mask & ~rule.allowed)) {
+        *why = phrase("the mask");
+        list_attributes(why, " lacks ", rule.required & ~mask);
+        list_attributes(why, rule.required & ~mask ? ", and must not have " : " must not have ",
+                        mask & ~rule.allowed);
+        return "Correct the mask, and set a field for each of its bits.";
+    }
+    if (qp_find_bad_value(&qp->driver.model->profile.device, from, qp_port_mtu(qp), attr, heeded,
+                          &bad)) {
+        *why = phrase("%s is %u, and must be ", bad.field, bad.value);
+        if (bad.least != bad.most)
+            phrase_append(why, "from %u to ", bad.least);
+        phrase_append(why, "%u", bad.most);
+        return "Keep within what ibv_query_device and ibv_query_port report.";
+    }
+    if ((heeded & IBV_QP_AV) && (path_resolve(&path, qp->port, &attr->ah_attr) != 0 ||
+                                 (qp->port->ethernet && !attr->ah_attr.is_global)))
+        return explain_address(qp, &attr->ah_attr, why);
+    *why = phrase("the %s model does not allow it", qp->driver.model->name);
+    return "See this model's own checks in the manual's page on adapter models.";
+}
+
+static bool lacks_grh(const struct device *device, const struct path *path)
+{
+    return device->port.ethernet && !path->global &&
+           device->model->profile.transport != IBV_TRANSPORT_IWARP;
+}
+
+void check_qp_modified(struct qp *qp, enum ibv_qp_state from, const struct ibv_qp_attr *attr,
+                       unsigned mask, int error)
+{
+    struct qp_notes *notes = NOTES(qp);
+    if (error == -EINVAL) {
+        enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+        struct phrase why;
+        const char *advice = explain_refusal(qp, from, to, attr, mask, &why);
+        report(FINDING(BAD_TRANSITION, advice, CALLED_HERE, QP_CREATED(qp)),
+               "QP %#x cannot move from %s to %s: %s", qp->driver.qpn, state_name(from),
+               state_name(to), why.text);
+    }
+    if (error || !notes)
+        return;
+    const struct stack *here = stack_here();
+    notes->addressed = mask & IBV_QP_RQ_PSN ? here : notes->addressed;
+    notes->keyed = mask & IBV_QP_QKEY ? here : notes->keyed;
+    notes->started = mask & IBV_QP_SQ_PSN ? here : notes->started;
+    if ((mask & IBV_QP_AV) && lacks_grh(context_of(qp->ibv.context)->device, &qp->path))
+        report(FINDING(MISSING_GRH, GRH_ADVICE, CALLED_HERE, QP_CREATED(qp)),
+               "QP %#x is connected by LID %u and no GID, but its port is Ethernet", qp->driver.qpn,
+               qp->path.dlid);
+}
+
+void check_ah(struct object *object)
+{
+    const struct model_ah *ah = &CONTAINER_OF(object, struct ah, object)->handle;
+    if (lacks_grh(context_of(ah->ibv.context)->device, &ah->path))
+        report(FINDING(MISSING_GRH, GRH_ADVICE, CALLED_HERE),
+               "an address handle has LID %u and no GID, but its port is Ethernet", ah->path.dlid);
+}
+
+/* Once a request has come in sequence, the PSNs were right. */
+static void check_first_psn(struct qp *qp, struct qp_notes *notes, const struct packet *packet,
+                            const struct answer *answer)
+{
+    uint32_t expected = qp->published->expected_psn;
+    if (answer->kind == ANSWER_ACCEPTED || packet->psn == expected) {
+        notes->has_been_reached = true;
+    } else if (!qp->is_iwarp && !(packet->flags & PACKET_ANY_PSN) &&
+               ((packet->flags & PACKET_OPENING) ||
+                psn_distance(expected, packet->psn) >= IMPLAUSIBLE_GAP)) {
+        notes->has_been_reached = true;
+        report(FINDING(PSN_MISMATCH, PSN_ADVICE, {"rq_psn was set at", notes->addressed},
+                       QP_CREATED(qp)),
+               "QP %#x expects PSN %#x, but QP %#x starts with PSN %#x", qp->driver.qpn, expected,
+               qp->attr.dest_qp_num, packet->psn);
+    }
+}
+
+void check_arrival(struct qp *qp, const struct packet *packet, const struct answer *answer)
+{
+    struct qp_notes *notes = NOTES(qp);
+    if (!notes)
+        return;
+    if (qp_is_reliable(qp) && !notes->has_been_reached)
+        check_first_psn(qp, notes, packet, answer);
+    if (qp->driver.type == IBV_QPT_UD && packet->datagram.qkey != qp->attr.qkey)
+        report(FINDING(QKEY_MISMATCH, "Set the sender's wr.ud.remote_qkey to the receiver's qkey.",
+                       {"The Q_Key was set at", notes->keyed}, QP_CREATED(qp)),
+               "QP %#x drops a datagram from QP %#x, whose Q_Key is %#x and not %#x",
+               qp->driver.qpn, packet->source_qpn & QPN_MASK, packet->datagram.qkey, qp->attr.qkey);
+}
+
+/* The peer asks for `psn`, which no outstanding request has. */
+void check_sequence_error_heard(struct qp *qp, uint32_t psn)
+{
+    const struct qp_notes *notes = NOTES(qp);
+    struct work_queue *queue = qp->driver.send_queue;
+    const struct requester *requester = &qp->requester;
+    if (notes && queue->finished == requester->opening &&
+        requester->started != requester->opening && psn != requester->next_psn)
+        report(FINDING(PSN_MISMATCH, PSN_ADVICE, {"sq_psn was set at", notes->started},
+                       POSTED(noted_send(qp, queue->finished)), QP_CREATED(qp)),
+               "QP %#x starts with PSN %#x, but QP %#x asks for PSN %#x", qp->driver.qpn,
+               send_wqe_at(queue, queue->finished)->first_psn, qp->attr.dest_qp_num, psn);
+}

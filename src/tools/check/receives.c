@@ -1,0 +1,148 @@
+/* Receives that are refused, or that cannot take their message. */
+#include "tools/check/checks.h"
+
+#include "model/driver.h"
+#include "tools/check/regions.h"
+
+/* One of `qp` and `srq` may be NULL. */
+static struct place queues_creation(const struct qp *qp, const struct srq *srq)
+{
+    return srq ? (struct place){"The SRQ was created at", creation_of(&srq->object)}
+               : (struct place)QP_CREATED(qp);
+}
+
+static struct phrase describe_receive(const struct qp *qp, uint64_t wr_id)
+{
+    struct phrase receive = phrase("the receive with wr_id %" PRIu64, wr_id);
+    if (qp)
+        phrase_append(&receive, " on QP %#x", qp->driver.qpn);
+    else
+        phrase_append(&receive, " on an SRQ");
+    return receive;
+}
+
+static void report_refusal(const struct qp *qp, const struct srq *srq,
+                           const struct work_queue *queue, const struct ibv_recv_wr *wr, int error)
+{
+    struct phrase why = phrase("the model does not take it");
+    const char *advice = "See this model's own checks in the manual's page on adapter models.";
+    if (qp && qp->srq) {
+        why = phrase("the QP takes its receives from an SRQ");
+        advice = "Use ibv_post_srq_recv.";
+    } else if (qp && qp->driver.state == IBV_QPS_RESET) {
+        why = phrase("the QP is in RESET");
+        advice = "Move the QP to INIT first.";
+    } else if (has_too_many_sges(queue, wr->num_sge)) {
+        why = phrase("num_sge is %d, and %s is %u", wr->num_sge, qp ? "max_recv_sge" : "max_sge",
+                     queue->max_sge);
+        advice = "Ask for longer lists when the queue is created.";
+    } else if (work_queue_is_full(queue)) {
+        why = phrase("all of the queue's %u slots (%s) are in use", queue->depth,
+                     qp ? "max_recv_wr" : "max_wr");
+        advice = "Post a receive only for each that has been polled, or ask for a deeper queue.";
+    }
+    report(FINDING(POST_REFUSED, advice, CALLED_HERE, queues_creation(qp, srq)),
+           "%s is refused with %s: %s", describe_receive(qp, wr->wr_id).text,
+           strerrorname_np(-error), why.text);
+}
+
+/* Any other fault of a key matters only if a message comes. */
+static void check_overhang(const struct qp *qp, const struct published *own,
+                           const struct ibv_recv_wr *wr, const struct stack *posted)
+{
+    for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
+        uint32_t key = key_of_lkey(sge->lkey);
+        const struct published_key *region = key_find(own, key);
+        if (!region || sge->addr - region->iova >= region->length)
+            continue;
+        uint64_t room = region->length - (sge->addr - region->iova);
+        if (sge->length > room)
+            report(FINDING(SGE_OVERHANG,
+                           "Shorten the receive or register more. A message that reaches those "
+                           "bytes will fail the QP.",
+                           {"The request was posted at", posted},
+                           {"The region was registered at", registration_of(key)}),
+                   "%s offers %u bytes at %#" PRIx64 ", but its region, %" PRIu64
+                   " bytes at %#" PRIx64 ", ends %" PRIu64 " byte%s sooner",
+                   describe_receive(qp, wr->wr_id).text, sge->length, sge->addr, region->length,
+                   region->iova, sge->length - room, plural(sge->length - room));
+    }
+}
+
+void check_receives_posted(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr,
+                           const struct ibv_recv_wr *refused, int error)
+{
+    const struct stack *stack = stack_here();
+    struct work_queue *queue = srq ? srq->queue : qp->driver.recv_queue;
+    const struct published *own = home_adapter(srq ? &srq->home : &qp->home)->member.published;
+    uint32_t position = queue->posted;
+    for (const struct ibv_recv_wr *queued = wr; queued != refused; queued = queued->next)
+        position--;
+    for (; wr != refused; wr = wr->next, position++) {
+        *noted_receive(qp, srq, recv_queue_index(queue, position)) =
+            (struct posted_request){.stack = stack, .wr_id = wr->wr_id};
+        check_overhang(qp, own, wr, stack);
+    }
+    if (error)
+        report_refusal(qp, srq, queue, refused, error);
+}
+
+/* Says why the QP's current receive cannot hold a message of `length` bytes, if it cannot. */
+static void examine_receive(const struct qp *qp, const struct packet *packet, uint64_t length)
+{
+    const struct qp *sink = qp->responder.sink;
+    const struct recv_wqe *wqe = recv_wqe_at(sink->driver.recv_queue, qp->responder.receive);
+    const struct posted_request *request = noted_receive(sink, sink->srq, qp->responder.receive);
+    struct sge_list list = {wqe->sges, wqe->sge_count, sink->recv_pd, IBV_ACCESS_LOCAL_WRITE};
+    uint64_t room = sge_list_length(wqe->sges, wqe->sge_count);
+    struct phrase receive = describe_receive(qp, request->wr_id);
+    struct diagnosis diagnosis;
+    if (length > room && qp->driver.type == IBV_QPT_UD)
+        report(FINDING(RECV_TOO_SMALL,
+                       "Make each UD receive 40 bytes longer than its message, which starts at "
+                       "offset 40.",
+                       POSTED(request), queues_creation(qp, sink->srq)),
+               "%s has %" PRIu64 " bytes, but a datagram from QP %#x needs %" PRIu64
+               ": 40 for the GRH and %" PRIu64 " for its payload",
+               receive.text, room, packet->source_qpn & QPN_MASK, length, length - GRH_BYTES);
+    else if (length > room)
+        report(FINDING(RECV_TOO_SMALL, "Make each receive as long as the longest message.",
+                       POSTED(request), queues_creation(qp, sink->srq)),
+               "%s has %" PRIu64 " bytes, but the message from QP %#x has %s%" PRIu64, receive.text,
+               room, packet->source_qpn & QPN_MASK, packet->flags & PACKET_LAST ? "" : "at least ",
+               length);
+    else if (diagnose_list(qp->driver.keys, list, length, &diagnosis))
+        report(FINDING(diagnosis.mistake, diagnosis.advice, POSTED(request),
+                       REGION_PLACES(diagnosis), queues_creation(qp, sink->srq)),
+               "%s %s", receive.text, diagnosis.what.text);
+}
+
+static uint64_t bytes_needed(const struct qp *qp, const struct packet *packet)
+{
+    if (qp->driver.type == IBV_QPT_UD)
+        return packet->length + (packet->flags & PACKET_GRH ? 0 : GRH_BYTES);
+    return packet->length + (packet->flags & PACKET_FIRST ? 0 : qp->responder.offset);
+}
+
+/* A multicast datagram has no answer, so this is the only news of it. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the hook's type
+void check_receive_starting(struct qp *qp, const struct packet *packet, enum ibv_wc_status *status)
+{
+    if (packet->opcode == PACKET_MULTICAST && *status != IBV_WC_SUCCESS)
+        examine_receive(qp, packet, bytes_needed(qp, packet));
+}
+
+void check_send_answered(struct qp *qp, const struct packet *packet, const struct answer *answer)
+{
+    const struct qp_notes *notes = NOTES(qp);
+    if ((answer->kind == ANSWER_INVALID_REQUEST || answer->kind == ANSWER_OPERATION_ERROR) &&
+        notes && !notes->has_refused)
+        examine_receive(qp, packet, bytes_needed(qp, packet));
+}
+
+void check_lack_of_receive(struct qp *qp, const struct packet *packet)
+{
+    report(FINDING(RNR_EXCEEDED, "Post receives before the peer can send.", QP_CREATED(qp)),
+           "a SEND from QP %#x found no receive posted at QP %#x, and iWARP does not retry",
+           packet->source_qpn & QPN_MASK, qp->driver.qpn);
+}

@@ -1,0 +1,211 @@
+#include "tools/check/regions.h"
+
+#include "base/mappings.h"
+#include "tools/check/notes.h"
+
+/* The highest bit of a key's tag, so that neither key soon becomes a later region's. */
+enum { LKEY_DIFFERENCE = 1 << (KEY_TAG_BITS - 1), REMEMBERED_REGIONS = 1024 };
+
+static _Atomic(const struct stack *) *registrations; /* by slot */
+
+static struct mutex gone_mutex = MUTEX_INITIALIZER;
+static uint64_t gone_count;
+static struct gone_region {
+    uint32_t key;
+    uint64_t iova, length;
+    const struct stack *registered, *deregistered;
+} gone[REMEMBERED_REGIONS];
+
+int regions_init(void)
+{
+    registrations = calloc(KEY_SLOTS, sizeof *registrations);
+    if (!registrations)
+        return -ENOMEM;
+    memory_rules = (struct memory_rules){LKEY_DIFFERENCE, IBV_ACCESS_ON_DEMAND};
+    return 0;
+}
+
+void regions_after_fork_in_child(void)
+{
+    mutex_init(&gone_mutex);
+    gone_count = 0;
+}
+
+void regions_add(struct mr *mr)
+{
+    mr->ibv.lkey ^= LKEY_DIFFERENCE;
+    registrations[key_slot(mr->ibv.handle)] = creation_of(&mr->object);
+    /* If this fails, so do the copies that need it, and safely. */
+    paging_prepare();
+}
+
+void regions_remove(const struct mr *mr)
+{
+    if (adapter_is_inherited(mr->adapter))
+        return;
+    uint32_t key = mr->ibv.handle;
+    const struct published_key *entry = &mr->adapter->member.published->keys[key_slot(key)];
+    struct gone_region region = {key, entry->iova, entry->length, creation_of(&mr->object),
+                                 stack_here()};
+    registrations[key_slot(key)] = NULL;
+    mutex_lock(&gone_mutex);
+    gone[gone_count++ % REMEMBERED_REGIONS] = region;
+    mutex_unlock(&gone_mutex);
+}
+
+const struct stack *registration_of(uint32_t key)
+{
+    return registrations[key_slot(key)];
+}
+
+static bool find_gone(uint32_t key, struct gone_region *region)
+{
+    bool found = false;
+    mutex_lock(&gone_mutex);
+    for (uint64_t age = 1; age <= min_u64(gone_count, REMEMBERED_REGIONS) && !found; age++) {
+        *region = gone[(gone_count - age) % REMEMBERED_REGIONS];
+        found = region->key == key;
+    }
+    mutex_unlock(&gone_mutex);
+    return found;
+}
+
+static bool is_remote(const struct access *access)
+{
+    return access->rights & REMOTE_RIGHTS;
+}
+
+const char *right_name(uint32_t rights)
+{
+    if (rights & IBV_ACCESS_REMOTE_WRITE)
+        return "IBV_ACCESS_REMOTE_WRITE";
+    if (rights & IBV_ACCESS_REMOTE_READ)
+        return "IBV_ACCESS_REMOTE_READ";
+    if (rights & IBV_ACCESS_REMOTE_ATOMIC)
+        return "IBV_ACCESS_REMOTE_ATOMIC";
+    return rights & FLUSH_RIGHTS ? "the right to flush" : "IBV_ACCESS_LOCAL_WRITE";
+}
+
+static void explain_unknown_key(const struct published *owner, bool is_own,
+                                const struct access *access, struct diagnosis *diagnosis)
+{
+    uint32_t twin = access->key ^ LKEY_DIFFERENCE;
+    struct gone_region region;
+    if (key_find(owner, twin) && is_remote(access)) {
+        diagnosis->mistake = LKEY_AS_RKEY;
+        phrase_append(&diagnosis->what, "that is the region's lkey, and its rkey is %#x", twin);
+        diagnosis->advice = "Give the peer mr->rkey. Most adapters make the two keys equal, but "
+                            "not all do.";
+        diagnosis->registered = is_own ? registration_of(twin) : NULL;
+    } else if (key_find(owner, twin)) {
+        phrase_append(&diagnosis->what, "that is the region's rkey, and its lkey is %#x",
+                      access->key);
+        diagnosis->advice = "Put mr->lkey in scatter and gather lists.";
+        diagnosis->registered = registration_of(twin);
+    } else if (is_own && find_gone(access->key, &region)) {
+        phrase_append(&diagnosis->what,
+                      "its region, %" PRIu64 " bytes at %#" PRIx64 ", has been deregistered",
+                      region.length, region.iova);
+        diagnosis->advice = "Keep a region until all work that uses it is complete. Registering "
+                            "the memory again gives it new keys.";
+        diagnosis->registered = region.registered;
+        diagnosis->deregistered = region.deregistered;
+    } else {
+        phrase_append(&diagnosis->what, "no region %shas that key", is_own ? "" : "of the peer's ");
+        diagnosis->advice = is_remote(access)
+                                ? "Use the rkey of a live region of the target's, and check its "
+                                  "byte order if it came over a socket."
+                                : "Use the lkey of a live region that covers the buffer.";
+    }
+}
+
+static void explain_refusal(const struct published_key *entry, enum access_fault fault,
+                            const struct access *access, struct diagnosis *diagnosis)
+{
+    struct phrase *what = &diagnosis->what;
+    phrase_append(what, "its %s, %" PRIu64 " bytes at %#" PRIx64 ", ",
+                  entry->access & KEY_IS_WINDOW ? "window" : "region", entry->length, entry->iova);
+    if (fault == ACCESS_WRONG_PD) {
+        phrase_append(what, "is in another protection domain");
+        diagnosis->advice = "Register the memory in the QP's own protection domain.";
+    } else if (fault == ACCESS_WRONG_QP) {
+        phrase_append(what, "is bound to QP %#x", entry->qpn);
+        diagnosis->advice = "Reach a type 2 window through the QP that bound it.";
+    } else if (fault == ACCESS_NO_RIGHT) {
+        phrase_append(what, "lacks %s", right_name(access->rights));
+        diagnosis->advice = "Add that flag where the memory is registered.";
+    } else {
+        uint64_t offset = access->iova - entry->iova;
+        if (access->iova < entry->iova)
+            phrase_append(what, "starts %" PRIu64 " byte%s later", -offset, plural(-offset));
+        else
+            phrase_append(what, "ends %" PRIu64 " byte%s too soon",
+                          offset + access->length - entry->length,
+                          plural(offset + access->length - entry->length));
+        diagnosis->advice = "Correct the address or the length, or register all of the buffer.";
+    }
+}
+
+static bool diagnose(const struct published *owner, bool is_own, const struct access *access,
+                     struct diagnosis *diagnosis)
+{
+    uint64_t address = 0;
+    enum access_fault fault = access_check(owner, access, &address);
+    const struct published_key *entry = &owner->keys[key_slot(access->key)];
+    *diagnosis = (struct diagnosis){
+        .mistake = is_remote(access) ? BAD_RKEY : BAD_LKEY,
+        .what = phrase("uses %" PRIu64 " byte%s at %#" PRIx64 " with %s %#x, but ", access->length,
+                       plural(access->length), access->iova, is_remote(access) ? "rkey" : "lkey",
+                       is_remote(access) ? access->key : access->key ^ LKEY_DIFFERENCE),
+    };
+    if (fault == ACCESS_BAD_KEY) {
+        explain_unknown_key(owner, is_own, access, diagnosis);
+        return true;
+    }
+    if (is_own)
+        diagnosis->registered =
+            registration_of(entry->access & KEY_IS_WINDOW ? entry->region_key : access->key);
+    if (fault != ACCESS_GRANTED) {
+        explain_refusal(entry, fault, access, diagnosis);
+        return true;
+    }
+
+    /* Paging on demand allows holes. */
+    bool writes = access->rights & ~IBV_ACCESS_REMOTE_READ;
+    if (!is_own || (entry->access & (IBV_ACCESS_ON_DEMAND | KEY_IS_NULL)) ||
+        mappings_check(address, access->length, writes) != -EFAULT)
+        return false;
+    diagnosis->mistake = UNMAPPED_MEMORY;
+    phrase_append(&diagnosis->what,
+                  "that memory has been unmapped or protected while its region, %" PRIu64
+                  " bytes at %#" PRIx64 ", is still registered",
+                  entry->length, entry->iova);
+    diagnosis->advice = "Finish the work and call ibv_dereg_mr before free or munmap. An adapter "
+                        "would go on using the old pages in silence.";
+    return true;
+}
+
+bool diagnose_own_access(const struct published *own, const struct access *access,
+                         struct diagnosis *diagnosis)
+{
+    return diagnose(own, true, access, diagnosis);
+}
+
+bool diagnose_peers_access(const struct published *peer, const struct access *access,
+                           struct diagnosis *diagnosis)
+{
+    return diagnose(peer, false, access, diagnosis);
+}
+
+bool diagnose_list(const struct published *own, struct sge_list list, uint64_t length,
+                   struct diagnosis *diagnosis)
+{
+    for (const struct ibv_sge *sge = list.sges; sge < list.sges + list.count; sge++) {
+        struct access access = sge_access(sge, list.pd, list.rights);
+        access.length = min_u64(access.length, length);
+        length -= access.length;
+        if (access.length > 0 && diagnose_own_access(own, &access, diagnosis))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,121 @@
+#include "tools/check/report.h"
+
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/mutex.h"
+#include "base/util.h"
+#include "tools/check/symbols.h"
+#include "tools/plain_name.h"
+
+enum { PLACES_PER_MISTAKE = 8 };
+
+static struct mutex printing = MUTEX_INITIALIZER;
+static uint64_t printed[MISTAKE_COUNT][PLACES_PER_MISTAKE];
+
+static bool is_new(const struct finding *finding, const char *format)
+{
+    const struct stack *first = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(finding->places) && !first; i++)
+        first = finding->places[i].stack;
+    uint64_t identity = ((first ? first->hash : 0) ^ (uintptr_t)format << 1) | 1;
+    uint64_t *known = printed[finding->mistake];
+    for (size_t i = 0; i < PLACES_PER_MISTAKE && known[i] != identity; i++) {
+        if (known[i] == 0) {
+            known[i] = identity;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* In one piece, so that the reports of several processes do not mingle. */
+static void write_plainly(char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (((unsigned char)text[i] < ' ' && text[i] != '\n') || text[i] == '\x7f')
+            text[i] = '?';
+    for (size_t done = 0; done < length;) {
+        ssize_t written = write(STDERR_FILENO, text + done, length - done);
+        if (written < 0 && errno != EINTR)
+            return;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+}
+
+static void print(const struct finding *finding, const char *what)
+{
+    const char *severity = mistake_severity(finding->mistake);
+    const char *name = mistake_name(finding->mistake);
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (!out) {
+        log_message("%s[%s]: %s", severity, name, what);
+        return;
+    }
+    fprintf(out, "anyverbs: %s[%s]: %s\n  In %s (process %d).\n", severity, name, what,
+            plain_name().text, getpid());
+    for (size_t i = 0; i < ARRAY_LENGTH(finding->places); i++) {
+        if (finding->places[i].stack) {
+            fprintf(out, "  %s:\n", finding->places[i].label);
+            symbols_print(out, finding->places[i].stack);
+        }
+    }
+    fprintf(out, "  What to do: %s\n", finding->advice);
+    if (fclose(out) == 0)
+        write_plainly(text, length);
+    free(text);
+}
+
+void report(const struct finding *finding, const char *format, ...)
+{
+    if (!tally_count(finding->mistake))
+        return;
+    int saved_errno = errno;
+    mutex_lock(&printing);
+    if (is_new(finding, format)) {
+        char what[1024];
+        va_list arguments;
+        va_start(arguments, format);
+        (void)vsnprintf(what, sizeof what, format, arguments);
+        va_end(arguments);
+        print(finding, what);
+    }
+    mutex_unlock(&printing);
+    errno = saved_errno;
+}
+
+void report_flush(void)
+{
+    /* Not for ever: a signal handler may call exit() on the very thread that is printing. */
+    enum { PATIENCE_SECONDS = 10 };
+    struct timespec deadline = {.tv_sec = time(NULL) + PATIENCE_SECONDS};
+    if (pthread_mutex_timedlock(&printing.inner, &deadline) == 0)
+        pthread_mutex_unlock(&printing.inner);
+}
+
+void report_after_fork_in_child(void)
+{
+    mutex_init(&printing);
+}
+
+struct phrase phrase(const char *format, ...)
+{
+    struct phrase made;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(made.text, sizeof made.text, format, arguments);
+    va_end(arguments);
+    return made;
+}
+
+void phrase_append(struct phrase *phrase, const char *format, ...)
+{
+    size_t used = strlen(phrase->text);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(phrase->text + used, sizeof phrase->text - used, format, arguments);
+    va_end(arguments);
+}

@@ -1,0 +1,42 @@
+/* Telling of a mistake. */
+#pragma once
+
+#include <inttypes.h>
+
+#include "tools/check/stack.h"
+#include "tools/check/tally.h"
+
+struct place {
+    const char *label;
+    const struct stack *stack; /* NULL leaves the place out */
+};
+
+struct finding {
+    enum mistake mistake;
+    const char *advice;
+    struct place places[4]; /* the first that is known tells repeats from new mistakes */
+};
+
+#define FINDING(mistake, advice, ...) (&(struct finding){mistake, advice, {__VA_ARGS__}})
+
+/* Counts it, and prints it unless it is a repeat. Any lock may be held. */
+void report(const struct finding *finding, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Lets a report that another thread is printing finish. */
+void report_flush(void);
+void report_after_fork_in_child(void);
+
+/* A part of a sentence. */
+struct phrase {
+    char text[320];
+};
+
+struct phrase phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void phrase_append(struct phrase *phrase, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}

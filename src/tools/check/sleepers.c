@@ -1,0 +1,112 @@
+/* Event loops wait for a channel's descriptor without calling us, so we ask the kernel. */
+#include "tools/check/checks.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "base/descriptor.h"
+
+enum wait_call { OTHER_CALL, POLL_CALL, SELECT_CALL, EPOLL_CALL };
+
+static enum wait_call classify(long number)
+{
+#ifdef SYS_poll
+    if (number == SYS_poll)
+        return POLL_CALL;
+    if (number == SYS_select)
+        return SELECT_CALL;
+    if (number == SYS_epoll_wait)
+        return EPOLL_CALL;
+#endif
+#ifdef SYS_epoll_pwait2
+    if (number == SYS_epoll_pwait2)
+        return EPOLL_CALL;
+#endif
+    if (number == SYS_ppoll)
+        return POLL_CALL;
+    if (number == SYS_pselect6)
+        return SELECT_CALL;
+    return number == SYS_epoll_pwait ? EPOLL_CALL : OTHER_CALL;
+}
+
+/* Through the kernel, since the thread may wake and free what it was waiting with. */
+static bool peek(int memory, uint64_t address, void *value, size_t size)
+{
+    return pread(memory, value, size, (off_t)address) == (ssize_t)size;
+}
+
+static bool is_in_poll_array(int memory, uint64_t array, uint64_t count, int fd)
+{
+    struct pollfd entry;
+    for (uint64_t i = 0; i < count && peek(memory, array + i * sizeof entry, &entry, sizeof entry);
+         i++)
+        if (entry.fd == fd)
+            return true;
+    return false;
+}
+
+static bool is_in_select_set(int memory, uint64_t limit, uint64_t set, int fd)
+{
+    unsigned long word;
+    return fd < (int)limit && peek(memory, set + fd / NFDBITS * sizeof word, &word, sizeof word) &&
+           (word >> fd % NFDBITS & 1);
+}
+
+static bool is_in_epoll_set(int epoll, int fd)
+{
+    FILE *members = fopen(phrase("/proc/thread-self/fdinfo/%d", epoll).text, "rce");
+    char line[256];
+    bool found = false;
+    while (members && !found && fgets(line, sizeof line, members))
+        found = strncmp(line, "tfd:", 4) == 0 && strtol(line + 4, NULL, 10) == fd;
+    if (members)
+        (void)fclose(members);
+    return found;
+}
+
+/* The file has a call's number and then its arguments, or else "running" or -1. */
+static bool sleeps_on(const char *thread, int memory, int fd)
+{
+    FILE *file = fopen(phrase("/proc/self/task/%s/syscall", thread).text, "rce");
+    char line[256];
+    bool was_read = file && fgets(line, sizeof line, file);
+    if (file)
+        (void)fclose(file);
+    if (!was_read)
+        return false;
+    char *rest;
+    long number = strtol(line, &rest, 10);
+    uint64_t first = strtoull(rest, &rest, 16);
+    uint64_t second = strtoull(rest, &rest, 16);
+    switch (classify(number)) {
+    case POLL_CALL:
+        return is_in_poll_array(memory, first, second, fd);
+    case SELECT_CALL:
+        return is_in_select_set(memory, first, second, fd);
+    case EPOLL_CALL:
+        return is_in_epoll_set((int)first, fd);
+    default:
+        return false;
+    }
+}
+
+bool thread_sleeps_on(int fd)
+{
+    int cancel_state;
+    int saved_errno = errno;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int memory = open("/proc/thread-self/mem", O_RDONLY | O_CLOEXEC);
+    DIR *threads = opendir("/proc/self/task");
+    bool found = false;
+    for (struct dirent *thread; threads && !found && (thread = readdir(threads));)
+        found = thread->d_name[0] != '.' && sleeps_on(thread->d_name, memory, fd);
+    if (threads)
+        closedir(threads);
+    descriptor_close(&memory);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return found;
+}

@@ -1,0 +1,159 @@
+#include "tools/check/symbols.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <link.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+/* An address as its ELF file numbers it. */
+struct location {
+    uintptr_t address, offset;
+    const char *file; /* empty for the program itself; NULL if it has been unloaded */
+};
+
+struct printer {
+    FILE *out;
+    unsigned number;
+    bool reached_main;
+};
+
+static int search_file(struct dl_phdr_info *file, UNUSED size_t size, void *argument)
+{
+    struct location *location = argument;
+    uintptr_t offset = location->address - file->dlpi_addr;
+    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
+         part++) {
+        if (part->p_type == PT_LOAD && offset - part->p_vaddr < part->p_memsz) {
+            location->offset = offset;
+            location->file = file->dlpi_name;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static struct location locate(uintptr_t address)
+{
+    struct location location = {address, address, NULL};
+    dl_iterate_phdr(search_file, &location);
+    return location;
+}
+
+/* Returns its output, or NULL. Its environment is empty, so that it does not load us. */
+static FILE *start_addr2line(const char *file, const struct location *locations, unsigned count,
+                             pid_t *child)
+{
+    enum { FIXED_WORDS = 3 };
+    char offsets[MAX_FRAMES][24];
+    const char *words[FIXED_WORDS + MAX_FRAMES + 1] = {"addr2line", "-afiCe", file};
+    for (unsigned i = 0; i < count; i++) {
+        (void)snprintf(offsets[i], sizeof offsets[i], "%#" PRIxPTR, locations[i].offset);
+        words[FIXED_WORDS + i] = offsets[i];
+    }
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return NULL;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    int error = posix_spawnp(child, words[0], &actions, NULL, (char **)words, (char *[]){NULL});
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    FILE *output = error ? NULL : fdopen(ends[0], "r");
+    if (!output)
+        close(ends[0]);
+    return output;
+}
+
+/* Leaves `line` empty at the end. */
+static void read_line(FILE *input, char line[PATH_MAX])
+{
+    while (!input || !fgets(line, PATH_MAX, input)) {
+        if (!input || feof(input) || errno != EINTR) {
+            line[0] = '\0';
+            return;
+        }
+        clearerr(input);
+    }
+    line[strcspn(line, "\n")] = '\0';
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\x7f')
+            *at = '?';
+}
+
+static void print_frame(struct printer *printer, const char *function, char *source,
+                        const char *file, uintptr_t offset)
+{
+    if (printer->reached_main)
+        return;
+    char *remark = strstr(source, " (discriminator");
+    if (remark)
+        *remark = '\0';
+    const char *line_number = strrchr(source, ':');
+    bool is_named = function[0] != '?';
+    fprintf(printer->out, "    #%u %s%s", printer->number++, is_named ? function : "",
+            is_named ? " " : "");
+    if (line_number && line_number[1] >= '1' && line_number[1] <= '9')
+        fprintf(printer->out, "%s\n", source);
+    else
+        fprintf(printer->out, "(%s+%#" PRIxPTR ")\n", file, offset);
+    printer->reached_main = strcmp(function, "main") == 0;
+}
+
+/* For each address, addr2line gives a line with the address, and then two lines for the function
+ * and for each that it was inlined into. */
+static void print_frames_of_file(struct printer *printer, const struct location *locations,
+                                 unsigned count)
+{
+    char file[PATH_MAX] = "";
+    if (!locations->file || locations->file[0] ||
+        readlink("/proc/thread-self/exe", file, sizeof file - 1) < 0)
+        (void)snprintf(file, sizeof file, "%s", locations->file ? locations->file : "unloaded");
+    pid_t child = 0;
+    FILE *input = locations->file ? start_addr2line(file, locations, count, &child) : NULL;
+    char *name = basename(file);
+    name[strcspn(name, "\n")] = '\0';
+
+    char function[PATH_MAX];
+    char source[PATH_MAX];
+    read_line(input, function);
+    for (unsigned i = 0; i < count; i++) {
+        read_line(input, function);
+        if (!function[0])
+            print_frame(printer, "?", function, name, locations[i].offset);
+        while (function[0] && strncmp(function, "0x", 2) != 0) {
+            read_line(input, source);
+            print_frame(printer, function, source, name, locations[i].offset);
+            read_line(input, function);
+        }
+    }
+    if (input)
+        (void)fclose(input);
+    while (child && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+}
+
+void symbols_print(FILE *out, const struct stack *stack)
+{
+    const char *own_file = locate((uintptr_t)symbols_print).file;
+    struct location locations[MAX_FRAMES];
+    unsigned count = 0;
+    for (unsigned i = 0; i < stack->count; i++) {
+        /* Within the call, and not at whatever follows it. */
+        locations[count] = locate(stack->frames[i].return_address - 1);
+        count += locations[count].file != own_file;
+    }
+    struct printer printer = {.out = out};
+    for (unsigned first = 0, end = 0; first < count && !printer.reached_main; first = end) {
+        while (end < count && locations[end].file == locations[first].file)
+            end++;
+        print_frames_of_file(&printer, &locations[first], end - first);
+    }
+}
