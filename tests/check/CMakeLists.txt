@@ -1,0 +1,19 @@
+set(examples ${PROJECT_SOURCE_DIR}/examples)
+
+# A program as a user would build it: against the system's libibverbs, with debug information.
+function(add_example target source)
+  add_executable(${target} ${source})
+  get_filename_component(name ${source} NAME_WE)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/examples/bugs)
+  target_compile_options(${target} PRIVATE -g)
+  target_link_libraries(${target} PRIVATE ${SYSTEM_IBVERBS} Threads::Threads)
+endfunction()
+
+find_package(Threads REQUIRED)
+file(GLOB bugs CONFIGURE_DEPENDS ${examples}/bugs/*.c)
+foreach(source IN LISTS bugs ITEMS post_and_poll.c)
+  get_filename_component(name ${source} NAME_WE)
+  add_example(check_${name} ${source})
+endforeach()
+add_example(check_race ${examples}/race.c)
