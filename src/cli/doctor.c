@@ -13,6 +13,7 @@
 
 #include "base/restartable.h"
 #include "base/util.h"
+#include "cli/environment.h"
 #include "cli/libraries.h"
 #include "cli/probe.h"
 #include "fabric/directory.h"
@@ -54,6 +55,15 @@ static bool examine_fabric(const char *path)
         return report(FAILED, "fabric", "%s: %s", path, strerror(-directory));
     close(directory);
     return report(WORKS, "fabric", "%s", path);
+}
+
+static bool examine_network(const struct settings *settings)
+{
+    if (!settings->has_address && !settings->wire && !settings->pcap[0])
+        return true;
+    int error = environment_try_network();
+    return error ? report(FAILED, "network", "%s", strerror(-error))
+                 : report(WORKS, "network", "RoCEv2 on UDP port 4791");
 }
 
 /* Returns the handle of libibverbs, or NULL. */
@@ -232,7 +242,7 @@ bool doctor_examine(const struct settings *settings)
 {
     bool fabric_works = examine_fabric(settings->fabric);
     void *verbs = examine_libraries(settings->fabric);
-    bool device_works = fabric_works && verbs && examine_device(verbs);
+    bool device_works = fabric_works && verbs && examine_network(settings) && examine_device(verbs);
     examine_mapping(settings);
 
     /* The library passes over a way that is refused, but cannot survive one that kills. */

@@ -9,7 +9,9 @@
 #include "base/util.h"
 #include "cli/libraries.h"
 #include "cli/text.h"
+#include "core/device.h"
 #include "fabric/directory.h"
+#include "link/roce/roce.h"
 
 #define PRELOAD "LD_PRELOAD"
 #define ASAN_OPTIONS "ASAN_OPTIONS"
@@ -72,8 +74,7 @@ static void write_preload(FILE *out, const char *old, const struct libraries *li
 }
 
 /* A program built with AddressSanitizer otherwise refuses to start under any preload. */
-static void write_asan_options(FILE *out, const char *old,
-                                    UNUSED const struct libraries *libraries)
+static void write_asan_options(FILE *out, const char *old, UNUSED const struct libraries *libraries)
 {
     (void)fputs(old, out);
     if (!strstr(old, "verify_asan_link_order="))
@@ -109,6 +110,13 @@ int environment_prepare(const struct settings *settings)
     return error;
 }
 
+int environment_try_network(void)
+{
+    struct device *devices;
+    int count = device_list(&devices);
+    return count < 0 ? count : roce_try_settings(settings_get());
+}
+
 /* `entry` is NAME=VALUE. */
 static void print_export(FILE *out, const char *entry)
 {
@@ -123,7 +131,8 @@ static void print_export(FILE *out, const char *entry)
 void environment_print_exports(FILE *out)
 {
     /* Beside the settings, the tools have variables of their own. */
-    static const char *const prefixes[] = {"ANYVERBS_", ASAN_OPTIONS "=", TSAN_OPTIONS "=", PRELOAD "="};
+    static const char *const prefixes[] = {"ANYVERBS_", ASAN_OPTIONS "=", TSAN_OPTIONS "=",
+                                           PRELOAD "="};
     for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)
         for (char **entry = environ; *entry; entry++)
             if (strncmp(*entry, prefixes[i], strlen(prefixes[i])) == 0)

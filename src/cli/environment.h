@@ -13,5 +13,9 @@ int environment_set(const char *name, const char *value);
  * Doing so in a process that has inherited them changes nothing. */
 int environment_prepare(const struct settings *settings);
 
+/* Fails as the library would on the variables as they now are: on an address that is not this
+ * host's, a port that is taken, or a capture that cannot be written. */
+int environment_try_network(void);
+
 /* Prints the loader's variables, and the settings that were given, as POSIX shell commands. */
 void environment_print_exports(FILE *out);

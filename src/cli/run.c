@@ -19,7 +19,8 @@ static int begin_run(const struct settings *settings)
     int error = 0;
     for (size_t i = 0; i < ARRAY_LENGTH(steps) && !error; i++)
         error = steps[i](settings);
-    return error;
+    /* Last, since a fault rule may have turned the wire on. */
+    return error ? error : environment_try_network();
 }
 
 int run_program(const struct options *options)

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/descriptor.h"
+#include "base/file_lock.h"
 #include "base/log.h"
 #include "fabric/member.h"
 
@@ -66,11 +67,9 @@ static bool add_sheet(int file, uint32_t number, struct port_counters ports[MAX_
 static int lock_free_sheet(int file)
 {
     for (int number = 0; number < MEMBER_SLOTS; number++) {
-        struct flock lock = {.l_type = F_WRLCK, .l_start = number, .l_len = 1};
-        if (fcntl(file, F_OFD_SETLK, &lock) == 0)
-            return number;
-        if (errno != EAGAIN && errno != EACCES)
-            return -errno;
+        int error = file_lock_set(file, F_OFD_SETLK, number, F_WRLCK);
+        if (error != -EAGAIN)
+            return error ? error : number;
     }
     return -EUSERS;
 }

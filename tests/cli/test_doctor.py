@@ -44,6 +44,10 @@ class DoctorTest(LauncherCase):
             self.assertIn("so is eligible", self.examine(options=["--zero-copy"], direct="ok"))
             self.assertIn("--copy names", self.examine(options=["--copy=ring"], direct="no"))
 
+    def test_network(self):
+        self.examine(options=["--wire"], network="ok", device="ok")
+        self.examine(options=["--address=192.0.2.99"], status=OWN_FAILURE, network="FAILED")
+
     def test_works_under_anyverbs_run(self):
         self.examine(ANYVERBS, "run", device="ok", ring="ok")
 

@@ -12,6 +12,8 @@ BAD_VALUES = {
                 "1 to 16"),
     "link-layer": (["iwarp", "ether", "ethernet|infiniband", "ethernett"], "ethernet|infiniband"),
     "copy": (["fast", "process", "|"], "process-vm|descriptor|ring"),
+    "address": (["host", "192.0.2", "0.0.0.0", "::", "224.0.0.1", "ff02::1"], "address of this host"),
+    "seed": (["-1", "1.5", "0x10", "seven", str(2**64)], "whole number"),
     "fabric": (["/" + "x" * 4000, "x" * 9000], "too long"),
 }
 
@@ -29,6 +31,9 @@ class OptionsTest(LauncherCase):
                 ("link-layer", "\tETHERNET ", "ethernet"),
                 ("copy", "Process_VM", "process-vm"),
                 ("copy", "descriptor", "descriptor"),
+                ("address", " 127.0.0.9/8 ", "127.0.0.9"),
+                ("address", "[::FFFF:127.0.0.9]", "127.0.0.9"),
+                ("seed", f" {2**64 - 1}\n", str(2**64 - 1)),
                 ("fabric", " Mixed Case ", f"{self.scratch}/Mixed Case"),
                 ("fabric", ".//.hidden/./", f"{self.scratch}/.hidden"),
                 ("fabric", "ends in a blank /.", f"{self.scratch}/ends in a blank /"),
@@ -49,6 +54,37 @@ class OptionsTest(LauncherCase):
                     self.assert_refused(result, f"--{option}", value[:20], hint)
                     result = self.execute(ANYVERBS, "env", **{variable_of(option): value})
                     self.assert_refused(result, variable_of(option), value[:20], hint)
+
+    def test_switches(self):
+        show = ["printenv", "ANYVERBS_ZERO_COPY"]
+        self.assertEqual(self.under_anyverbs(*show, options=["--zero-copy"]), "1")
+        self.assertEqual(self.output(ANYVERBS, "run", "--zero-copy", *show), "1")
+        for typed, clean in [("1", "1"), (" Yes", "1"), ("ON", "1"), ("true\n", "1"),
+                             ("0", "0"), ("no", "0"), ("Off", "0"), ("FALSE", "0")]:
+            self.assertEqual(self.under_anyverbs(*show, ANYVERBS_ZERO_COPY=typed), clean)
+            self.assertEqual(self.under_anyverbs(*show, options=[f"--zero-copy={typed}"],
+                                                 ANYVERBS_ZERO_COPY="1"), clean)
+        for switch in "zero-copy", "wire", "check", "chaos":
+            self.assert_refused(self.execute(ANYVERBS, "env", f"--{switch}=2"), switch, "1 or 0")
+
+    def test_repeated_options_join_and_replace_the_variable(self):
+        rules = ["on=send,nth=1,do=RETRY_EXC_ERR", "on=reg_mr,nth=2,do=ENOMEM"]
+        exports = self.output(ANYVERBS, "env", "--fault", rules[0], f"--fault={rules[1]}",
+                              ANYVERBS_FAULT="on=cq,do=overrun")
+        self.assertIn(f"export ANYVERBS_FAULT='{';'.join(rules)}'", exports.splitlines())
+        self.assert_refused(self.execute(ANYVERBS, "env", *["--fault", rules[0]] * 200), "too long")
+
+    def test_network_is_tried_before_the_command_starts(self):
+        for words in ["run", "echo", "ran"], ["env"]:
+            for option, phrase in [("--address=192.0.2.99", "192.0.2.99"),
+                                   ("--pcap=missing/file", "missing/file")]:
+                self.assert_refused(self.execute(ANYVERBS, words[0], option, *words[1:]), phrase)
+
+    def test_own_options_belong_to_one_subcommand(self):
+        self.assertIn("\n  --junit FILE\n", self.output(ANYVERBS, "matrix", "--help"))
+        self.assert_refused(self.execute(ANYVERBS, "run", "--json", "true"), "unknown option")
+        self.assert_refused(self.execute(ANYVERBS, "matrix", "--junit", "--", "true"),
+                            "--junit needs a value")
 
     def test_library_names_a_bad_variable_once(self):
         result = self.execute("ibv_devices", LD_PRELOAD=preload_of(BUILD / "lib/anyverbs"),

@@ -89,7 +89,7 @@ static void add_peer(json_object *object, const struct snapshot *snapshot, const
         return;
     }
     uint32_t qpn = qp->record.dest_qpn;
-    bool is_here = !qp->record.on_wire && snapshot_find_qp(snapshot, qpn);
+    bool is_here = snapshot_find_peer(snapshot, qp);
     json_object *peer = add_child(object, "peer", json_object_new_object());
     add_number(peer, "qpn", qpn);
     add_number_if(is_here, peer, "pid", is_here ? snapshot->processes[qpn_member(qpn)]->pid : 0);

@@ -106,6 +106,6 @@ void listing_write_peer(const struct snapshot *snapshot, const struct seen_qp *q
     (void)fprintf(out, "0x%06x", qp->record.dest_qpn);
     if (qp->record.on_wire)
         (void)fprintf(out, " at %s", address_phrase(qp).text);
-    else if (snapshot_find_qp(snapshot, qp->record.dest_qpn))
+    if (snapshot_find_peer(snapshot, qp))
         (void)fprintf(out, " in pid %d", snapshot->processes[qpn_member(qp->record.dest_qpn)]->pid);
 }

@@ -95,12 +95,6 @@ struct phrase address_phrase(const struct seen_qp *qp)
     return phrase;
 }
 
-bool qp_has_peer(const struct seen_qp *qp)
-{
-    return qp->record.type != IBV_QPT_UD && qp->record.state >= IBV_QPS_RTR &&
-           qp->record.dest_qpn != 0;
-}
-
 const char *region_way_name(const struct seen_process *process, const struct seen_region *region)
 {
     static const char *const ways[] = {"direct", "process-vm", "descriptor", "ring"};

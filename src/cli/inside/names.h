@@ -25,9 +25,6 @@ struct phrase access_phrase(uint32_t access);
 /* The peer's GID, as an IP address. */
 struct phrase address_phrase(const struct seen_qp *qp);
 
-/* Whether the QP has been given one peer. */
-bool qp_has_peer(const struct seen_qp *qp);
-
 /* The fastest way by which peers may reach it: a value of --copy, "local" or "window". */
 const char *region_way_name(const struct seen_process *process, const struct seen_region *region);
 

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/file_lock.h"
 #include "cli/inside/ring_format.h"
 #include "cli/inside/window.h"
 #include "cli/memory.h"
@@ -141,12 +142,12 @@ static const char *see_process(const char *fabric, struct seen_process *process)
 static void see_members(const char *fabric, int roster, struct snapshot *snapshot)
 {
     for (uint32_t member = LAST_MEMBER; member >= FIRST_MEMBER; member--) {
-        struct flock lock = {.l_type = F_WRLCK, .l_start = member, .l_len = 1};
-        if (fcntl(roster, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        pid_t pid = file_lock_holder(roster, member);
+        if (pid < 0)
             continue;
         struct seen_process *process = must(allocate_lines(sizeof *process));
         process->member = member;
-        process->pid = lock.l_pid > 0 ? lock.l_pid : 0;
+        process->pid = pid;
         process->window = -1;
         process->problem = see_process(fabric, process);
         snapshot->processes[member] = process;
@@ -217,6 +218,13 @@ const struct seen_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t
     return process && process->qps ? bsearch(&qpn, process->qps, process->qp_count,
                                              sizeof *process->qps, compare_numbers)
                                    : NULL;
+}
+
+const struct seen_qp *snapshot_find_peer(const struct snapshot *snapshot, const struct seen_qp *qp)
+{
+    return qp_has_peer(qp) && !qp_leaves_fabric(qp)
+               ? snapshot_find_qp(snapshot, qp->record.dest_qpn)
+               : NULL;
 }
 
 const struct seen_cq *process_find_cq(const struct seen_process *process, uint32_t number)

@@ -74,7 +74,20 @@ void snapshot_free(struct snapshot *snapshot);
 
 /* These return NULL if there is none. */
 const struct seen_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t qpn);
+const struct seen_qp *snapshot_find_peer(const struct snapshot *snapshot, const struct seen_qp *qp);
 const struct seen_cq *process_find_cq(const struct seen_process *process, uint32_t number);
+
+/* Whether the QP has been given one peer. */
+static inline bool qp_has_peer(const struct seen_qp *qp)
+{
+    return qp->record.type != IBV_QPT_UD && qp->record.state >= IBV_QPS_RTR &&
+           qp->record.dest_qpn != 0;
+}
+
+static inline bool qp_leaves_fabric(const struct seen_qp *qp)
+{
+    return qp->record.on_wire && qp->record.dest_port == NO_PORT;
+}
 
 static inline bool process_is_stopped(const struct seen_process *process)
 {

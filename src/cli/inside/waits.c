@@ -40,8 +40,8 @@ static bool blame_peer(const struct snapshot *snapshot, const struct seen_qp *qp
 {
     uint32_t qpn = qp->record.dest_qpn;
     const struct seen_process *process = snapshot->processes[qpn_member(qpn)];
-    const struct seen_qp *peer = snapshot_find_qp(snapshot, qpn);
-    if (!qp_has_peer(qp) || qp->record.on_wire || (process && process->problem))
+    const struct seen_qp *peer = snapshot_find_peer(snapshot, qp);
+    if (!qp_has_peer(qp) || qp_leaves_fabric(qp) || (process && process->problem))
         return false;
     if (!process)
         return blame(wait, "no-peer", "no process has its peer, QP 0x%06x", qpn);
@@ -53,7 +53,7 @@ static bool blame_peer(const struct snapshot *snapshot, const struct seen_qp *qp
     if (peer->record.dest_qpn != qp->qpn && qp->record.type != IBV_QPT_UC)
         return blame(wait, "peer-elsewhere", "its peer, QP 0x%06x, is connected to QP 0x%06x", qpn,
                      peer->record.dest_qpn);
-    if (peer->record.port != qp->record.dest_port)
+    if (peer->record.port != qp->record.dest_port && qp->record.dest_port != ANY_PORT)
         return blame(wait, "wrong-address",
                      "its LID or GID is not that of anyverbs%u, where its "
                      "peer is",
@@ -72,9 +72,9 @@ static bool is_waiting(const struct seen_qp *qp, enum requester_wait what)
 
 static bool blame_psn(const struct snapshot *snapshot, const struct seen_qp *qp, struct wait *wait)
 {
-    const struct seen_qp *peer = snapshot_find_qp(snapshot, qp->record.dest_qpn);
+    const struct seen_qp *peer = snapshot_find_peer(snapshot, qp);
     uint32_t psn;
-    if (!peer || qp->record.on_wire ||
+    if (!peer ||
         !queue_read(snapshot->processes[qpn_member(qp->qpn)], &qp->sends, qp->sends.header.finished,
                     offsetof(struct send_wqe, first_psn), &psn, sizeof psn))
         return false;
@@ -103,7 +103,7 @@ static void explain_sends(const struct snapshot *snapshot, const struct seen_qp 
             append(wait, "; retry %u of %u", record->rnr_retries, record->rnr_retry);
     } else if (is_waiting(qp, WAITING_FOR_ROOM)) {
         blame(wait, "no-room", "the receiver is not taking packets");
-    } else if (record->on_wire && qp_has_peer(qp)) {
+    } else if (qp_leaves_fabric(qp) && qp_has_peer(qp)) {
         append(wait, "no answer yet from %s", address_phrase(qp).text);
         if (unanswered && record->retries > 0)
             blame(wait, "no-answer", "; check that UDP port 4791 is open");
