@@ -146,10 +146,11 @@ static inline struct packet qp_packet(const struct qp *qp, enum packet_opcode op
 
 /* These two move one packet's worth, and fail only on memory that is paged on demand. Loading
  * makes `buffers` safe to send from. */
-static inline bool qp_load(const struct qp *qp, struct buffers *buffers)
+static inline bool qp_load(struct qp *qp, struct buffers *buffers)
 {
     return LIKELY(!buffers->on_demand) ||
-           paging_load(qp->adapter, qpn_shard(qp->driver.qpn), buffers);
+           paging_load_for(qp->adapter, qp->driver.type == IBV_QPT_UD ? NULL : &qp->route,
+                           qpn_shard(qp->driver.qpn), buffers);
 }
 
 static inline bool qp_store(const struct qp *qp, struct buffers *buffers, const void *payload)

@@ -32,7 +32,7 @@ bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 }
 
 /* The same, ready to be sent. */
-static bool load(const struct qp *qp, struct send_wqe *wqe, uint32_t offset, uint32_t length,
+static bool load(struct qp *qp, struct send_wqe *wqe, uint32_t offset, uint32_t length,
                  struct buffers *buffers)
 {
     if (!requester_find_buffers(qp, wqe, offset, length, buffers))

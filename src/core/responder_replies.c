@@ -25,7 +25,7 @@ void responder_abandon_replies(struct qp *qp)
         abandon_with(qp, (struct answer){.kind = ANSWER_NONE});
 }
 
-static enum answer_kind load_reply(const struct qp *qp, const struct reply *reply, uint32_t offset,
+static enum answer_kind load_reply(struct qp *qp, const struct reply *reply, uint32_t offset,
                                    uint32_t length, struct buffers *buffers)
 {
     if (reply->is_atomic) {

@@ -1,0 +1,177 @@
+/* Packets for live QPs of every type. The input says which fields to make valid, so that packets
+ * get past the ICRC, the PSN and the key. AddressSanitizer guards the ends of the regions. */
+#include <fcntl.h>
+
+#include "link/roce/roce.h"
+#include "wire/fuzz_input.h"
+#include "wire/simulated.h"
+
+enum { REGION_BYTES = 6000, DEPTH = 4, QKEY = 7, FIRST_PSN = PSN_MASK - 2 };
+
+enum step {
+    SEAL = 1 << 0,
+    FIX_NUMBERS = 1 << 1,
+    FIX_KEY = 1 << 2,
+    FILL_MTU = 1 << 3,
+    FROM_AFAR = 1 << 4,
+    POST = 1 << 5,
+    WAIT = 1 << 6,
+};
+
+static struct qp *qps[4];
+static struct srq *srq;
+static struct mr *open_region, *closed_region;
+static struct wire_packet arriving;
+static bool has_arrived;
+
+void network_send(const struct wire_packet *packet)
+{
+    struct frame frame;
+    MUST(frame_decode(packet->bytes, packet->length, &frame));
+}
+
+bool network_receive(struct wire_packet *packet)
+{
+    bool had_arrived = has_arrived;
+    if (had_arrived)
+        *packet = arriving;
+    has_arrived = false;
+    return had_arrived;
+}
+
+static void start(void)
+{
+    simulated_start();
+    open_region = simulated_register(REGION_BYTES, IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS);
+    closed_region =
+        simulated_register(REGION_BYTES, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+    qps[0] = simulated_qp(IBV_QPT_RC, DEPTH);
+    qps[1] = simulated_qp(IBV_QPT_UC, DEPTH);
+    qps[2] = simulated_qp(IBV_QPT_UD, DEPTH);
+
+    struct xrcd *xrcd;
+    struct ibv_xrcd_init_attr domain = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+                                        O_CREAT};
+    MUST(xrcd_open(simulated.context, &domain, &xrcd) == 0);
+    MUST(srq_create_xrc(simulated.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1, 0}},
+                        &simulated.cq->ibv, &xrcd->ibv, &srq) == 0);
+    MUST(qp_create(simulated.context,
+                   &(struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_XRC_RECV, .xrcd = &xrcd->ibv},
+                   &qps[3]) == 0);
+}
+
+/* Queues that are full refuse these, which does no harm. */
+static void post(struct qp *qp, struct input *input)
+{
+    static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+                                                 IBV_WR_ATOMIC_FETCH_AND_ADD};
+    uint32_t length = min_u32(input_byte(input) * 32U, REGION_BYTES);
+    struct ibv_sge sge = {(uintptr_t)open_region->ibv.addr + REGION_BYTES - length, length,
+                          open_region->ibv.lkey};
+    struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *bad_receive;
+    if (qp_has_queues(qp))
+        qp_post_recv(qp, &receive, &bad_receive);
+    else
+        srq_post(srq, &receive, &bad_receive);
+
+    struct ibv_send_wr send = {.sg_list = &sge,
+                               .num_sge = 1,
+                               .opcode = opcodes[input_byte(input) % ARRAY_LENGTH(opcodes)]};
+    struct ibv_send_wr *bad_send;
+    if (opcode_is_atomic(send.opcode))
+        sge = (struct ibv_sge){(uintptr_t)open_region->ibv.addr, ATOMIC_BYTES, sge.lkey};
+    if (qp == qps[0])
+        qp_post_send(qp, &send, &bad_send);
+}
+
+static void mend(struct frame *frame, const struct qp *qp, unsigned step)
+{
+    struct packet *packet = &frame->packet;
+    if (step & FIX_NUMBERS) {
+        packet->dest_qpn = qp->ibv.qp_num & QPN_MASK;
+        packet->psn = psn_add(FIRST_PSN, packet->psn >> 16);
+        packet_set_srq(packet, srq->sink->ibv.qp_num);
+        frame->bth_reserved &= 0x60;
+    }
+    if ((step & FIX_KEY) && packet->transport == IBV_QPT_UD) {
+        packet->datagram.qkey = QKEY;
+    } else if ((step & FIX_KEY) && packet->opcode < PACKET_SKIP) {
+        const struct mr *mr = packet->remote.key % 2 ? closed_region : open_region;
+        packet->remote.key = mr->ibv.rkey;
+        packet->remote.address =
+            (uintptr_t)mr->ibv.addr + (uint64_t)(int16_t)packet->remote.address;
+    }
+    if ((step & FILL_MTU) && packet->length > 0)
+        packet->length = (uint16_t)mtu_bytes(qp->attr.path_mtu ? qp->attr.path_mtu : MAX_MTU);
+}
+
+static void deliver(const struct qp *qp, unsigned step, struct input *input)
+{
+    const union ibv_gid *own = roce_address(qp->adapter->wire);
+    arriving = (struct wire_packet){
+        .envelope = {step & FROM_AFAR ? gid_of_ipv4(htobe32(0xc0000201)) : *own, *own, ROCE_PORT, 0,
+                     0, 1},
+        .length = input_byte(input),
+    };
+    input_read(input, arriving.bytes, arriving.length);
+
+    /* A copy of the exact size, so that reading past a packet's end is caught. */
+    uint8_t *exact = malloc(arriving.length);
+    MUST(exact);
+    memcpy(exact, arriving.bytes, arriving.length);
+    struct frame frame;
+    if (frame_decode(exact, arriving.length, &frame)) {
+        mend(&frame, qp, step);
+        size_t header_bytes = frame_encode(&frame, arriving.bytes);
+        MUST(header_bytes > 0);
+        arriving.length = (uint32_t)header_bytes + round_up(frame.packet.length, 4) + ICRC_BYTES;
+    }
+    free(exact);
+    if ((step & SEAL) && arriving.length >= BTH_BYTES + ICRC_BYTES)
+        icrc_seal(&arriving.envelope, arriving.bytes, arriving.length);
+    has_arrived = true;
+}
+
+static void drain(void)
+{
+    struct ibv_wc wc;
+    struct event event;
+    while (cq_poll(simulated.cq, 1, &wc, NULL) > 0 || has_arrived)
+        continue;
+    while (event_queue_take(&simulated.context->async_events, &event))
+        continue;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (!simulated.context)
+        start();
+    struct input input = {data, size};
+    struct ibv_qp_attr attr = {.path_mtu = IBV_MTU_256 + input_byte(&input) % 5,
+                               .rq_psn = FIRST_PSN,
+                               .sq_psn = FIRST_PSN,
+                               .dest_qp_num = qps[0]->ibv.qp_num,
+                               .qkey = QKEY,
+                               .max_rd_atomic = 2,
+                               .max_dest_rd_atomic = 2,
+                               .timeout = 1,
+                               .retry_cnt = 2,
+                               .rnr_retry = 2};
+    for (size_t i = 0; i < ARRAY_LENGTH(qps); i++)
+        simulated_connect(qps[i], attr);
+
+    while (input.left > 0) {
+        unsigned step = input_byte(&input);
+        struct qp *qp = qps[input_byte(&input) % ARRAY_LENGTH(qps)];
+        if (step & POST)
+            post(qp, &input);
+        if (step & WAIT)
+            simulated_now += (uint64_t)MICROSECOND << input_byte(&input) % 20;
+        deliver(qp, step, &input);
+        drain();
+    }
+    static const uint8_t untouched[REGION_BYTES];
+    MUST(memcmp(closed_region->ibv.addr, untouched, REGION_BYTES) == 0);
+    return 0;
+}
