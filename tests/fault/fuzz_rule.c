@@ -4,8 +4,8 @@
 
 #include "tools/fault/rule.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data,
-                           size_t size); // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chose the name
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static bool is_same(const struct rule *a, const struct rule *b)
 {
@@ -14,8 +14,7 @@ static bool is_same(const struct rule *a, const struct rule *b)
            a->after == b->after && a->qpn == b->qpn && a->pid == b->pid && a->device == b->device;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data,
-                           size_t size) // NOLINT(readability-identifier-naming)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct rule rule;
     struct rule again;

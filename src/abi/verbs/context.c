@@ -9,7 +9,7 @@
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-    struct device *devices;
+    struct device *devices = NULL;
     int count = tools_start();
     if (count == 0)
         count = fault_call(ON_GET_DEVICE_LIST, NULL, NULL);

@@ -26,9 +26,10 @@ static struct active_rule rules[2 * MAX_RULES];
 static size_t rule_count;
 static atomic_bool has_fired;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `active` is being declared
 #define FOR_EACH_RULE(active)                                                                      \
-    for (struct active_rule *active = rules; (active) < rules + rule_count;                        \
-         (active)++) // NOLINT(bugprone-macro-parentheses)
+    for (struct active_rule *active = rules; active < rules + rule_count; active++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The finisher of SplitMix64. */
 static uint64_t scramble(uint64_t value)

@@ -104,7 +104,7 @@ static void begin(const struct work_queue *queue, uint32_t index, struct record 
 
 static void end(struct request *request, enum record_kind kind, enum ibv_wc_status status)
 {
-    request->record.kind = kind;
+    request->record.kind = (uint8_t)kind;
     request->record.status = (uint8_t)status;
     recorder_note(request->record);
     list_remove(&request->node);
