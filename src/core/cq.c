@@ -322,8 +322,10 @@ static inline int take_entries(struct cq *cq, int count, struct ibv_wc *wc)
 
 static COLD int take_entries_with_hooks(struct cq *cq, int count, struct ibv_wc *wc)
 {
-    HOOK(limits_poll, cq, &count);
-    int polled = take_entries(cq, count, wc);
+    int allowed = count;
+    HOOK(limits_poll, cq, &allowed);
+    /* To some models, a poll for no entries means something else. */
+    int polled = allowed == 0 && count > 0 ? 0 : take_entries(cq, allowed, wc);
     HOOK(polled, cq, wc, polled);
     return polled;
 }

@@ -87,11 +87,6 @@ bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shar
     return true;
 }
 
-bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers)
-{
-    return paging_load_for(adapter, NULL, shard, buffers);
-}
-
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
                   const void *from)
 {

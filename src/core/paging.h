@@ -10,9 +10,8 @@ int paging_prepare(void);
 
 /* These need the shard's lock, take at most one packet's worth, and return false on a fault. */
 
-/* Copies the bytes out, and points `buffers` at the copy. */
-bool paging_load(struct adapter *adapter, unsigned shard, struct buffers *buffers);
-/* The same, if it can to where the next send on `route` needs them. `route` may be NULL. */
+/* Copies the bytes out, and points `buffers` at the copy. If it can, it puts them where the next
+ * send on `route`, which may be NULL, needs them. */
 bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
                      struct buffers *buffers);
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,

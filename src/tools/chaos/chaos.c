@@ -24,6 +24,7 @@ struct qp_chaos {
     struct qp *qp;
     uint64_t sends;
     bool has_chosen; /* for the send that is to start next */
+    bool is_hurried;
     struct timer timer;
 };
 
@@ -91,7 +92,7 @@ static bool holds_send(struct qp *qp, UNUSED struct send_wqe *wqe, UNUSED uint32
     if (chaos && !chaos->has_chosen) {
         uint64_t delay = choose_delay(chaos->identity, LATE_READ, chaos->sends++);
         chaos->has_chosen = true;
-        if (delay)
+        if (delay && !chaos->is_hurried)
             qp_start_timer(qp, &chaos->timer, delay);
     }
     return chaos && timer_is_running(&chaos->timer);
@@ -104,13 +105,22 @@ static void send_starting(struct qp *qp, UNUSED struct send_wqe *wqe, UNUSED uin
         chaos->has_chosen = false;
 }
 
-static void qp_resetting(struct qp *qp, UNUSED bool destroying)
+/* Changing or destroying a QP takes hardware longer than any of these delays, and stock programs
+ * count on that: mckey destroys its QP straight after posting. */
+static void hurry(struct qp *qp)
 {
     struct qp_chaos *chaos = CHAOS(qp);
-    if (chaos) {
+    if (chaos && timer_is_running(&chaos->timer)) {
         timer_stop(&chaos->timer);
-        chaos->has_chosen = false;
+        chaos->is_hurried = true;
+        requester_run(qp);
+        chaos->is_hurried = false;
     }
+}
+
+static void qp_resetting(struct qp *qp, UNUSED bool destroying)
+{
+    hurry(qp);
 }
 
 /* The peer would not know that such a WRITE had arrived, which it must for owes_completion(). */
@@ -246,6 +256,7 @@ int chaos_start(const struct settings *settings)
         .limits_poll = limits_poll,
         .polled = polled,
         .notifying = notifying,
+        .qp_modifying = hurry,
         .qp_resetting = qp_resetting,
         .object_added = object_added,
         .arming = arming,

@@ -112,7 +112,7 @@ static void armed(struct cq *cq)
 static void qp_resetting(struct qp *qp, UNUSED bool destroying)
 {
     struct qp_notes *notes = NOTES(qp);
-    late_reading_forget(qp);
+    late_reading_release(qp);
     if (notes)
         notes->has_been_reached = notes->has_refused = false;
 }
@@ -144,6 +144,7 @@ int check_start(const struct settings *settings)
         .about_to_arm = check_arming,
         .armed = armed,
         .notifying = check_notifying,
+        .qp_modifying = late_reading_release,
         .qp_modified = check_qp_modified,
         .qp_resetting = qp_resetting,
         .object_added = object_added,

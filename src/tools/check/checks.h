@@ -15,7 +15,7 @@ void late_reading_watch(struct qp *qp, uint32_t position);
 bool late_reading_holds(struct qp *qp, struct send_wqe *wqe, uint32_t position);
 void late_reading_compare(struct qp *qp, struct send_wqe *wqe, uint32_t position);
 void late_reading_release_all(const struct engine *engine);
-void late_reading_forget(struct qp *qp);
+void late_reading_release(struct qp *qp);
 
 /* receives.c */
 void check_receives_posted(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr,

@@ -271,8 +271,8 @@ void check_acknowledgements_overdue(const struct acknowledgements *acknowledgeme
         FINDING(UNACKED_EVENTS,
                 phrase("Call %s for every event before destroying its object.", account.call).text,
                 CALLED_HERE, account.created),
-        "destroying %s has waited for a second, because %u of its %u %s event%s %s not been "
-        "acknowledged",
-        account.object.text, missing, account.taken, account.kind, plural(account.taken),
-        missing == 1 ? "has" : "have");
+        "destroying %s has waited for a second: the program has taken %u %s event%s, and %u %s "
+        "not acknowledged",
+        account.object.text, account.taken, account.kind, plural(account.taken), missing,
+        missing == 1 ? "is" : "are");
 }

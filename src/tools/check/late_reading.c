@@ -1,6 +1,6 @@
 /* Catches a buffer that changes between its post and its reading. A watched send waits until the
- * program polls or arms, and its bytes are then compared with what they were. That reads them twice
- * more, so only a QP's first sends and a sample of the rest are watched. */
+ * program polls, arms or changes the QP, and its bytes are then compared with what they were. That
+ * reads them twice more, so only a QP's first sends and a sample of the rest are watched. */
 #include "tools/check/checks.h"
 
 #include "tools/scramble.h"
@@ -21,26 +21,21 @@ void late_reading_init(void)
         list_init(&held[i]);
 }
 
-void late_reading_forget(struct qp *qp)
+void late_reading_release(struct qp *qp)
 {
     struct qp_notes *notes = NOTES(qp);
-    if (notes) {
+    if (notes && list_is_linked(&notes->on_held)) {
         timer_stop(&notes->hold_timer);
         list_remove(&notes->on_held);
+        requester_run(qp);
     }
-}
-
-static void release(struct qp *qp)
-{
-    late_reading_forget(qp);
-    requester_run(qp);
 }
 
 static void lose_patience(struct timer *timer)
 {
     struct qp_notes *notes = CONTAINER_OF(timer, struct qp_notes, hold_timer);
     notes->patience /= 2;
-    release(notes->qp);
+    late_reading_release(notes->qp);
 }
 
 void late_reading_add(struct qp *qp)
@@ -56,7 +51,7 @@ void late_reading_release_all(const struct engine *engine)
 {
     FOR_EACH_BIT (shard, engine->shards)
         while (!list_is_empty(&held[shard]))
-            release(CONTAINER_OF(held[shard].next, struct qp_notes, on_held)->qp);
+            late_reading_release(CONTAINER_OF(held[shard].next, struct qp_notes, on_held)->qp);
 }
 
 static uint64_t mix_in(uint64_t hash, const char *bytes, size_t length)
@@ -83,7 +78,7 @@ static bool take_fingerprint(const struct qp *qp, const struct send_wqe *wqe, ui
         buffers_init(&buffers);
         length = min_u32(end - offset, qp->adapter->link->max_payload);
         if (buffers_find(&buffers, qp->driver.keys, list, offset, length) != IBV_WC_SUCCESS ||
-            !paging_load(qp->adapter, qpn_shard(qp->driver.qpn), &buffers))
+            !paging_load_for(qp->adapter, NULL, qpn_shard(qp->driver.qpn), &buffers))
             return false;
         *fingerprint = mix_in(*fingerprint, buffers.pieces[0].iov_base, length);
     }

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 
 /* An address as its ELF file numbers it. */
@@ -83,9 +84,42 @@ static void read_line(FILE *input, char line[PATH_MAX])
         clearerr(input);
     }
     line[strcspn(line, "\n")] = '\0';
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
+}
+
+static bool read_at(int file, void *into, size_t size, uint64_t offset)
+{
+    return pread(file, into, size, (off_t)offset) == (ssize_t)size;
+}
+
+static bool table_has_function_at(int file, const ElfW(Shdr) * table, uintptr_t offset)
+{
+    ElfW(Sym) symbols[256];
+    for (uint64_t done = 0, bytes; done < table->sh_size; done += bytes) {
+        bytes = min_u64(sizeof symbols, table->sh_size - done);
+        if (!read_at(file, symbols, bytes, table->sh_offset + done))
+            return false;
+        for (size_t i = 0; i < bytes / sizeof *symbols; i++)
+            if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC &&
+                offset - symbols[i].st_value < symbols[i].st_size)
+                return true;
+    }
+    return false;
+}
+
+/* In a stripped file, addr2line names the nearest exported function, however far away that ends. */
+static bool has_function_at(const char *path, uintptr_t offset)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ElfW(Ehdr) header;
+    ElfW(Shdr) section;
+    bool found = false;
+    size_t sections = read_at(file, &header, sizeof header, 0) ? header.e_shnum : 0;
+    for (size_t i = 0; i < sections && !found; i++)
+        found = read_at(file, &section, sizeof section, header.e_shoff + i * sizeof section) &&
+                (section.sh_type == SHT_SYMTAB || section.sh_type == SHT_DYNSYM) &&
+                table_has_function_at(file, &section, offset);
+    descriptor_close(&file);
+    return found;
 }
 
 static void print_frame(struct printer *printer, const char *function, char *source,
@@ -97,14 +131,15 @@ static void print_frame(struct printer *printer, const char *function, char *sou
     if (remark)
         *remark = '\0';
     const char *line_number = strrchr(source, ':');
-    bool is_named = function[0] != '?';
+    bool has_line = line_number && line_number[1] >= '1' && line_number[1] <= '9';
+    bool is_named = function[0] != '?' && (has_line || has_function_at(file, offset));
     fprintf(printer->out, "    #%u %s%s", printer->number++, is_named ? function : "",
             is_named ? " " : "");
-    if (line_number && line_number[1] >= '1' && line_number[1] <= '9')
+    if (has_line)
         fprintf(printer->out, "%s\n", source);
     else
-        fprintf(printer->out, "(%s+%#" PRIxPTR ")\n", file, offset);
-    printer->reached_main = strcmp(function, "main") == 0;
+        fprintf(printer->out, "(%s+%#" PRIxPTR ")\n", basename(file), offset);
+    printer->reached_main = is_named && strcmp(function, "main") == 0;
 }
 
 /* For each address, addr2line gives a line with the address, and then two lines for the function
@@ -118,8 +153,6 @@ static void print_frames_of_file(struct printer *printer, const struct location 
         (void)snprintf(file, sizeof file, "%s", locations->file ? locations->file : "unloaded");
     pid_t child = 0;
     FILE *input = locations->file ? start_addr2line(file, locations, count, &child) : NULL;
-    char *name = basename(file);
-    name[strcspn(name, "\n")] = '\0';
 
     char function[PATH_MAX];
     char source[PATH_MAX];
@@ -127,10 +160,10 @@ static void print_frames_of_file(struct printer *printer, const struct location 
     for (unsigned i = 0; i < count; i++) {
         read_line(input, function);
         if (!function[0])
-            print_frame(printer, "?", function, name, locations[i].offset);
+            print_frame(printer, "?", function, file, locations[i].offset);
         while (function[0] && strncmp(function, "0x", 2) != 0) {
             read_line(input, source);
-            print_frame(printer, function, source, name, locations[i].offset);
+            print_frame(printer, function, source, file, locations[i].offset);
             read_line(input, function);
         }
     }
