@@ -61,6 +61,9 @@ class Terminal(contextlib.ExitStack):
             **FOR_THREAD_SANITIZER,
             **variables,
         }
+        if SANITIZER_RUNTIME:
+            # A shell crashes unless some instrumented code has started TSan's runtime.
+            self.environment["LD_PRELOAD"] += f":{self.fetch('../cli/libstart-sanitizer.so')}"
 
     def fetch(self, name):
         """Copies a program of ours to where the user can run it."""
