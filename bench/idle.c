@@ -7,6 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "figures.h"
+
 enum { SETTLE_MICROSECONDS = 100000, IDLE_SECONDS = 1, DEPTH = 256 };
 
 static void *made(void *object, const char *what)
@@ -36,18 +38,6 @@ static void open_device(void)
         errx(EXIT_FAILURE, "the CQ is not empty");
 }
 
-static double resident_mebibytes(void)
-{
-    char line[128];
-    FILE *statm = made(fopen("/proc/self/statm", "r"), "/proc/self/statm");
-    made(fgets(line, sizeof line, statm), "/proc/self/statm");
-    fclose(statm);
-
-    char *second_field;
-    strtod(line, &second_field);
-    return strtod(second_field, NULL) * getpagesize() / (1 << 20);
-}
-
 int main(void)
 {
     open_device();
@@ -58,6 +48,6 @@ int main(void)
     double cpu_seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
 
     printf("idle_cpu %.4f %%\n", 100 * cpu_seconds / IDLE_SECONDS);
-    printf("idle_memory %.3f MiB\n", resident_mebibytes());
+    printf("idle_memory %.3f MiB\n", resident_memory() / (1 << 20));
     return EXIT_SUCCESS;
 }

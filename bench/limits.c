@@ -1,6 +1,6 @@
 /* The machine's own limits for moving bytes between two processes: what no adapter can beat.
  * `limits` prints a "name value unit" line for each, the median of 5 runs; `limits NAME` runs one,
- * once. */
+ * once, and `limits NAME BYTES` does so with another size. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <netinet/udp.h>
@@ -21,12 +21,14 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "figures.h"
+#include "pinning.h"
 
 enum { RUNS = 5, MIB = 1 << 20, SEGMENT = 4112, SEGMENTS = 15 };
 
 static _Alignas(4096) char source[MIB];
 static _Alignas(4096) char target[MIB];
-static cpu_set_t allowed_cpus;
+static cpu_set_t allowed;
 
 static void require(bool ok, const char *what)
 {
@@ -41,25 +43,13 @@ static double now(void)
     return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
 }
 
-/* Moves to the first (0) or second (1) of the CPUs that we may use. */
-static void pin(int rank)
-{
-    int cpu = 0;
-    while (!CPU_ISSET(cpu, &allowed_cpus) || rank-- > 0)
-        cpu++;
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    require(sched_setaffinity(0, sizeof set, &set) == 0, "sched_setaffinity");
-}
-
 static pid_t fork_peer(void)
 {
     pid_t pid = fork();
     require(pid >= 0, "fork");
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        pin(1);
+        pin(&allowed, 2);
     }
     return pid;
 }
@@ -133,7 +123,7 @@ static double wakeup_latency(UNUSED size_t argument)
 
 static double memcpy_bandwidth(size_t bytes)
 {
-    size_t rounds = 2048UL * MIB / bytes;
+    size_t rounds = min_u64(2048UL * MIB / bytes, 10000000);
     double start = now();
     for (size_t i = 0; i < rounds; i++) {
         memcpy(target, source, bytes);
@@ -144,7 +134,7 @@ static double memcpy_bandwidth(size_t bytes)
 
 static double cross_memory_seconds(size_t bytes)
 {
-    size_t rounds = bytes < 4096 ? 100000 : 1024UL * MIB / bytes;
+    size_t rounds = min_u64(1024UL * MIB / bytes, 100000);
     struct iovec local = {source, bytes};
     struct iovec remote = {target, bytes};
     pid_t peer = fork_peer();
@@ -231,11 +221,6 @@ static double udp_bandwidth(size_t segments)
     return rate;
 }
 
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static const struct limit {
     const char *name;
     double (*measure)(size_t argument);
@@ -259,17 +244,15 @@ static void report(const struct limit *limit, size_t runs)
     double values[RUNS];
     for (size_t i = 0; i < runs; i++)
         values[i] = limit->measure(limit->argument);
-    qsort(values, runs, sizeof *values, compare);
+    sort_figures(values, runs);
     printf("%s %.3f %s\n", limit->name, values[runs / 2], limit->unit);
     fflush(stdout);
 }
 
 int main(int argc, char **argv)
 {
-    require(sched_getaffinity(0, sizeof allowed_cpus, &allowed_cpus) == 0, "sched_getaffinity");
-    if (CPU_COUNT(&allowed_cpus) < 2)
-        errx(EXIT_FAILURE, "two CPUs are needed");
-    pin(0);
+    allowed = allowed_cpus();
+    pin(&allowed, 1);
     memset(source, 1, sizeof source);
     memset(target, 2, sizeof target);
 
@@ -277,7 +260,12 @@ int main(int argc, char **argv)
         if (argc == 1) {
             report(&limits[i], RUNS);
         } else if (strcmp(argv[1], limits[i].name) == 0) {
-            report(&limits[i], 1);
+            struct limit limit = limits[i];
+            if (argc > 2)
+                limit.argument = strtoul(argv[2], NULL, 10);
+            if (argc > 2 && (limit.argument == 0 || limit.argument > MIB))
+                errx(EXIT_FAILURE, "BYTES must be from 1 to %d", MIB);
+            report(&limit, 1);
             return EXIT_SUCCESS;
         }
     }

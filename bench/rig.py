@@ -5,54 +5,67 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import NamedTuple, Optional
 
 from harness import perftest
 from harness.fabric import Fabric
 from harness.processes import Command, Failure, run, run_pair
 
 
-def named_value(name: str, output: str) -> float:
-    return next(float(line.split()[1]) for line in output.splitlines()
-                if line.startswith(f"{name} "))
+class Sample(NamedTuple):
+    value: float
+    p99: Optional[float] = None
+
+
+def named_sample(name: str, output: str) -> Sample:
+    values = dict(re.findall(r"(?m)^(\w+) (\S+)", output))
+    return Sample(float(values[name]), float(values["p99"]) if "p99" in values else None)
 
 
 class Rig:
-    def __init__(self, build: Path) -> None:
+    def __init__(self, build: Path, newer_ucx: str = "") -> None:
         cpus = sorted(os.sched_getaffinity(0))
         if len(cpus) < 2:
             raise Failure("the benchmarks need two CPUs")
         self.build = build.resolve()
-        # `limits` picks the same two.
+        self.newer_ucx = newer_ucx
+        # pinning.h picks the same two.
         self.pin_client, self.pin_server = (f"taskset -c {cpu}" for cpu in cpus[:2])
 
     def fabric(self, options: str = "") -> Fabric:
         return Fabric(self.build / "bin/anyverbs", options)
 
-    def limit(self, name: str) -> float:
-        return named_value(name, run(Command([str(self.build / "bench/limits"), name])))
+    def program(self, name: str) -> str:
+        return shlex.quote(str(self.build / "bench" / name))
 
-    def idle(self, name: str) -> float:
-        with self.fabric() as fabric:
-            return named_value(name, fabric.run(shlex.quote(str(self.build / "bench/idle"))))
+    def limit(self, name: str, size: str = "") -> Sample:
+        return named_sample(name, run(Command(shlex.split(
+            f"{self.program('limits')} {name} {size}"))))
 
-    def connections(self, name: str) -> float:
-        line = f"{shlex.quote(str(self.build / 'bench/connections'))} {name}"
+    def own(self, program: str, name: str, arguments: str = "", options: str = "") -> Sample:
+        """The figure `name` of one of this directory's programs."""
+        with self.fabric(options) as fabric:
+            return named_sample(name, fabric.run(f"{self.program(program)} {arguments}"))
+
+    def connections(self, name: str) -> Sample:
+        line = f"{self.program('connections')} {name}"
         with self.fabric() as fabric:
             outputs = fabric.run_cm_pair(f"{self.pin_server} {line} server",
                                          f"{self.pin_client} {line} client")
-        return named_value(name, outputs.client)
+        return named_sample(name, outputs.client)
 
-    def perftest(self, line: str, column: str, options: str = "") -> float:
+    def perftest(self, line: str, options: str = "", one_cpu: bool = False) -> dict[str, float]:
+        pin_server = self.pin_client if one_cpu else self.pin_server
         with self.fabric(options) as fabric:
-            outputs = fabric.run_pair(f"{self.pin_server} {line} -F",
-                                      f"{self.pin_client} {line} -F")
+            outputs = fabric.run_pair(f"{pin_server} {line} -F", f"{self.pin_client} {line} -F")
         [row] = perftest.results(outputs.client)
-        return row[column]
+        return row
 
-    def ucx(self, arguments: str, column: str) -> float:
+    def ucx(self, arguments: str, column: str, newer: bool) -> float:
         environment = {**os.environ, "UCX_TLS": "posix,cma,self"}
-        server, client = (Command(f"{pin} ucx_perftest -f -v {arguments}".split(), environment)
-                          for pin in (self.pin_server, self.pin_client))
+        program = self.newer_ucx if newer else "ucx_perftest"
+        server, client = (Command([*pin.split(), program, "-f", "-v", *arguments.split()],
+                                  environment) for pin in (self.pin_server, self.pin_client))
         output = run_pair(server, client).client
         rows = csv.DictReader(output[output.index("iterations,"):].splitlines())
         return float(next(rows)[column])
@@ -64,8 +77,8 @@ class Rig:
                             f"{self.pin_client} strace -o calls {line} -F")
             return len(re.findall(r"(?m)^\w+\(", (fabric.directory / "calls").read_text()))
 
-    def system_calls_per_message(self, line: str) -> float:
+    def system_calls_per_message(self, line: str) -> Sample:
         """Set-up costs the same in a short run and a long one, so the difference leaves it out."""
         few, many = 1000, 1_001_000
         extra = self.system_calls(f"{line} -n {many}") - self.system_calls(f"{line} -n {few}")
-        return extra / (many - few)
+        return Sample(extra / (many - few))

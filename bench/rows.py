@@ -1,20 +1,14 @@
 """What is measured, and the targets. To add either, add a line."""
 
-from typing import Callable, NamedTuple, Optional
+from typing import NamedTuple, Optional
 
-from rig import Rig
+from measures import (Measure, bandwidth, connections, idle, latency, limit, message_rate,
+                      rate_on_one_cpu, scale, system_calls, ucx_bandwidth, ucx_latency,
+                      ucx_message_rate, unfriendly)
 
-# Both perftest and UCX write MB for 2^20 bytes.
-GB_PER_MIB = 2**20 / 1e9
 MODELS = ("mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt")
 SEND_LAT_8 = "ib_send_lat -s 8 -n 200000"
-
-
-class Measure(NamedTuple):
-    unit: str
-    take: Callable[[Rig], float]
-    # Whether the distance between the cores changes the result.
-    by_distance: bool = True
+NEWER = "newer_"
 
 
 class Row(NamedTuple):
@@ -25,44 +19,27 @@ class Row(NamedTuple):
     bound: float = 0
 
 
-def latency(line: str, options: str = "") -> Measure:
-    return Measure("us", lambda rig: rig.perftest(line, "median_us", options))
+def one_sided(suffix: str, options: str) -> dict[str, Measure]:
+    return {
+        f"write_lat_8{suffix}": latency("ib_write_lat -s 8 -n 50000", options),
+        f"read_lat_8{suffix}": latency("ib_read_lat -s 8 -n 50000", options),
+        f"atomic_lat{suffix}": latency("ib_atomic_lat -n 20000", options),
+        f"write_rate_8{suffix}": message_rate("ib_write_bw -s 8 -n 1000000", options),
+        f"write_bw_1m{suffix}": bandwidth("ib_write_bw -s 1048576 -n 1500", options),
+        f"read_bw_1m{suffix}": bandwidth("ib_read_bw -s 1048576 -n 1500", options),
+        f"unfriendly{suffix}": unfriendly(options),
+    }
 
 
-def bandwidth(line: str, options: str = "") -> Measure:
-    return Measure("GB/s", lambda rig: rig.perftest(line, "mean_mib_s", options) * GB_PER_MIB)
-
-
-def message_rate(line: str, options: str = "") -> Measure:
-    return Measure("M/s", lambda rig: rig.perftest(line, "million_messages_s", options))
-
-
-def ucx_latency(arguments: str) -> Measure:
-    return Measure("us", lambda rig: rig.ucx(arguments, "50.0_percentile_lat"))
-
-
-def ucx_bandwidth(arguments: str) -> Measure:
-    return Measure("GB/s", lambda rig: rig.ucx(arguments, "overall_bw") * GB_PER_MIB)
-
-
-def ucx_message_rate(arguments: str) -> Measure:
-    return Measure("M/s", lambda rig: rig.ucx(arguments, "overall_mr") / 1e6)
-
-
-def limit(name: str, unit: str) -> Measure:
-    return Measure(unit, lambda rig: rig.limit(name))
-
-
-def system_calls(line: str) -> Measure:
-    return Measure("/message", lambda rig: rig.system_calls_per_message(line), by_distance=False)
-
-
-def idle(name: str, unit: str) -> Measure:
-    return Measure(unit, lambda rig: rig.idle(name), by_distance=False)
-
-
-def connections(name: str, unit: str) -> Measure:
-    return Measure(unit, lambda rig: rig.connections(name), by_distance=False)
+def ucx(newer: bool) -> dict[str, Measure]:
+    name = f"{NEWER}ucx" if newer else "ucx"
+    return {
+        f"{name}_tag_lat_8": ucx_latency("-t tag_lat -s 8 -n 200000", newer),
+        f"{name}_put_lat_8": ucx_latency("-t ucp_put_lat -s 8 -n 200000", newer),
+        f"{name}_tag_rate_8": ucx_message_rate("-t tag_bw -s 8 -n 1000000", newer),
+        f"{name}_tag_bw_64k": ucx_bandwidth("-t tag_bw -s 65536 -n 25000 -w 1000", newer),
+        f"{name}_tag_bw_1m": ucx_bandwidth("-t tag_bw -s 1048576 -n 1500 -w 100", newer),
+    }
 
 
 # Samples are short, so that the cores seldom move during one.
@@ -70,57 +47,102 @@ MEASURES = {
     "send_lat_8": latency(SEND_LAT_8),
     **{f"send_lat_8_{model}": latency(SEND_LAT_8, f"--model {model}") for model in MODELS},
     "send_lat_events": latency("ib_send_lat -s 8 -n 5000 -e"),
-    "write_lat_8": latency("ib_write_lat -s 8 -n 50000"),
-    "read_lat_8": latency("ib_read_lat -s 8 -n 50000"),
-    "atomic_lat": latency("ib_atomic_lat -n 20000"),
     "send_rate_8": message_rate("ib_send_bw -s 8 -n 1000000"),
     "send_bw_64k": bandwidth("ib_send_bw -s 65536 -n 25000"),
     "send_bw_1m": bandwidth("ib_send_bw -s 1048576 -n 1500"),
-    "write_bw_1m": bandwidth("ib_write_bw -s 1048576 -n 1500"),
-    "read_bw_1m": bandwidth("ib_read_bw -s 1048576 -n 1500"),
+    **one_sided("", ""),
+    **one_sided("_zero_copy", "--zero-copy"),
+
     "send_bw_64k_checked": bandwidth("ib_send_bw -s 65536 -n 10000", "--check"),
     "wire_send_lat_8": latency("ib_send_lat -m 4096 -s 8 -n 20000", "--wire"),
     "wire_write_bw_1m": bandwidth("ib_write_bw -m 4096 -s 1048576 -n 500", "--wire"),
     "wire_write_bw_1m_lossy": bandwidth("ib_write_bw -m 4096 -s 1048576 -n 200",
                                         "--wire --fault on=packet,prob=0.01,do=drop"),
+
+    **scale("qps_lat", "us", (1, 1000, 10000), by_distance=True),
+    **scale("qp_memory", "KiB", (1000, 10000), every=5),
+    **scale("regions_lat", "us", (10000, 100000), by_distance=True),
+    **scale("registration", "us", (10000, 100000), every=3),
+    **scale("sparse_region", "MiB", (1638, 16384), every=5),
+    **scale("all_to_all", "s", (6, 64), every=3),
+    **scale("empty_poll", "ns", (1, 6, 63), every=2),
+    **scale("threads_cost", "ns", (2, 8), every=2),
+    "one_cpu_2000": rate_on_one_cpu("ib_send_lat -s 8 -n 2000"),
+    "one_cpu_20000": rate_on_one_cpu("ib_send_lat -s 8 -n 20000"),
+
     "send_system_calls": system_calls("ib_send_lat -s 8"),
     "idle_cpu": idle("idle_cpu", "%"),
     "idle_memory": idle("idle_memory", "MiB"),
     "cm_rate": connections("cm_rate", "/s"),
     "cm_held": connections("cm_held", "connections"),
 
-    "ucx_tag_lat_8": ucx_latency("-t tag_lat -s 8 -n 200000"),
-    "ucx_tag_rate_8": ucx_message_rate("-t tag_bw -s 8 -n 1000000"),
-    "ucx_tag_bw_64k": ucx_bandwidth("-t tag_bw -s 65536 -n 25000"),
-    "ucx_tag_bw_1m": ucx_bandwidth("-t tag_bw -s 1048576 -n 1500"),
-
-    "wakeup_latency": limit("wakeup_latency", "us"),
-    "cross_memory_8": limit("cross_memory_8", "us"),
-    "cross_memory_1m": limit("cross_memory_1m", "GB/s"),
-    "udp_latency": limit("udp_latency", "us"),
-    "udp_4k_segmented": limit("udp_4k_segmented", "GB/s"),
+    **ucx(newer=False),
+    **ucx(newer=True),
+    **{name: limit(name, "us") for name in ("wakeup_latency", "cross_memory_8", "udp_latency")},
+    **{name: limit(name, "GB/s") for name in ("cross_memory_1m", "memcpy_1m", "udp_4k_segmented")},
 }
 
-ROWS = (
-    Row("send_lat_8", "ucx_tag_lat_8", "<=", 1.5),
-    *(Row(f"send_lat_8_{model}", "send_lat_8", "<=", 1.3) for model in MODELS),
-    Row("atomic_lat", "ucx_tag_lat_8"),
-    Row("send_lat_events", "wakeup_latency"),
-    Row("send_rate_8", "ucx_tag_rate_8"),
-    Row("send_bw_64k", "ucx_tag_bw_64k"),
-    Row("send_bw_1m", "ucx_tag_bw_1m", ">=", 1),
+DEFAULT = (
+    Row("send_lat_8", "ucx_tag_lat_8", "<=", 1),
+    Row("send_rate_8", "ucx_tag_rate_8", ">=", 1),
+    Row("send_bw_64k", "ucx_tag_bw_64k", ">=", 1.5),
+    Row("send_bw_1m", "ucx_tag_bw_1m", ">=", 1.5),
+    Row("send_lat_events", "wakeup_latency", "<=", 2),
     Row("write_lat_8", "cross_memory_8", "<=", 1.3),
     Row("read_lat_8", "cross_memory_8"),
-    Row("write_bw_1m", "cross_memory_1m"),
-    Row("read_bw_1m", "cross_memory_1m"),
-    Row("send_bw_64k_checked", "send_bw_64k", ">=", 0.5),
-    Row("wire_send_lat_8", "udp_latency", "<=", 2),
-    Row("wire_write_bw_1m", "udp_4k_segmented", ">=", 0.6),
-    Row("wire_write_bw_1m_lossy", "wire_write_bw_1m", ">=", 0.25),
-    Row("cm_rate", None, ">=", 2000),
-    Row("cm_held", None, ">=", 10000),
-    # The next two should be zero. Their bounds allow for the noise of the method.
-    Row("send_system_calls", None, "<=", 0.001),
-    Row("idle_cpu", None, "<=", 0.05),
-    Row("idle_memory", None, "<=", 8),
+    Row("write_rate_8", "ucx_tag_rate_8", ">=", 0.5),
+    Row("write_bw_1m", "cross_memory_1m", ">=", 1.2),
+    Row("read_bw_1m", "cross_memory_1m", ">=", 1.2),
+    Row("atomic_lat", "ucx_tag_lat_8", "<=", 5),
+    Row("unfriendly"),
 )
+
+ZERO_COPY = (
+    Row("write_lat_8_zero_copy", "ucx_put_lat_8", "<=", 1.5),
+    Row("read_lat_8_zero_copy"),
+    Row("write_rate_8_zero_copy", "ucx_tag_rate_8", ">=", 0.5),
+    Row("write_bw_1m_zero_copy", "memcpy_1m", ">=", 0.9),
+    Row("read_bw_1m_zero_copy", "memcpy_1m"),
+    Row("atomic_lat_zero_copy", "ucx_tag_lat_8", "<=", 5),
+    Row("unfriendly_zero_copy"),
+)
+
+SCALE = (
+    *(Row(f"qps_lat_{count}", "qps_lat_1", "<=", 1.2) for count in (1000, 10000)),
+    *(Row(f"qp_memory_{count}", None, "<=", 4) for count in (1000, 10000)),
+    # A search would take ten times as long. The bound allows for keys that fall out of the cache.
+    Row("regions_lat_100000", "regions_lat_10000", "<=", 1.5),
+    *(Row(f"registration_{count}", None, "<=", 10) for count in (10000, 100000)),
+    *(Row(f"sparse_region_{size}", None, "<=", 1) for size in (1638, 16384)),
+    *(Row(f"all_to_all_{count}") for count in (6, 64)),
+    *(Row(f"empty_poll_{count}", "empty_poll_1", "<=", 1.2) for count in (6, 63)),
+    # Two threads are the fewest that keep both CPUs busy.
+    Row("threads_cost_8", "threads_cost_2", "<=", 1.2),
+    *(Row(f"one_cpu_{count}", None, ">=", 20000) for count in (2000, 20000)),
+)
+
+TABLES = {
+    "Default settings": DEFAULT,
+    "With --zero-copy": ZERO_COPY,
+    "Against the newer UCX": tuple(row._replace(reference=NEWER + row.reference)
+                                   for row in DEFAULT + ZERO_COPY
+                                   if row.reference and row.reference.startswith("ucx_")),
+    "Scale": SCALE,
+    "Models, the wire and --check": (
+        *(Row(f"send_lat_8_{model}", "send_lat_8", "<=", 1.3) for model in MODELS),
+        Row("wire_send_lat_8", "udp_latency", "<=", 2),
+        Row("wire_write_bw_1m", "udp_4k_segmented", ">=", 0.6),
+        Row("wire_write_bw_1m_lossy", "wire_write_bw_1m", ">=", 0.25),
+        Row("send_bw_64k_checked", "send_bw_64k", ">=", 0.5),
+    ),
+    "Connections and idle cost": (
+        Row("cm_rate", None, ">=", 2000),
+        Row("cm_held", None, ">=", 10000),
+        # The next two should be zero. Their bounds allow for the noise of the method.
+        Row("send_system_calls", None, "<=", 0.001),
+        Row("idle_cpu", None, "<=", 0.05),
+        Row("idle_memory", None, "<=", 8),
+    ),
+}
+
+ROWS = tuple(row for rows in TABLES.values() for row in rows)

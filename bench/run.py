@@ -2,79 +2,79 @@
 
 import argparse
 import re
+import shutil
 import sys
-from collections import defaultdict
 from pathlib import Path
 from statistics import median
-from typing import Sequence
 
+import chart
 import report
 from harness.processes import Failure
 from rig import Rig
-from rows import MEASURES, ROWS, Row
+from rows import NEWER, ROWS, TABLES
+from sampler import Sampler
+
+
+def find_ucx(text: str) -> str:
+    """Takes the program, its directory or its prefix."""
+    path = Path(text).expanduser()
+    for candidate in path, path / "ucx_perftest", path / "bin/ucx_perftest":
+        if shutil.which(candidate.absolute()):
+            return str(candidate.absolute())
+    raise argparse.ArgumentTypeError(f"there is no ucx_perftest at {text}")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build directory")
-    parser.add_argument("--samples", type=int, default=9, help="samples of each measure")
-    parser.add_argument("--only", default=".", metavar="REGEX", help="picks rows by name")
+    parser.add_argument("--samples", type=int, default=5, help="samples of each measure")
+    parser.add_argument("--only", default=".", metavar="REGEX",
+                        help="picks rows by name; the chart is named `chart`")
+    parser.add_argument("--newer-ucx", type=lambda text: text and find_ucx(text), default="",
+                        metavar="PATH", help="a second ucx_perftest to compare with")
+    parser.add_argument("--chart", default="", metavar="FILE", help="where to draw it, as SVG")
     parser.add_argument("--far", type=float, default=0.15, metavar="MICROSECONDS",
                         help="the cache line latency from which cores count as far apart")
     arguments = parser.parse_args()
     if arguments.samples < 1:
         parser.error("--samples must be at least 1")
     try:
-        arguments.rows = [row for row in ROWS if re.search(arguments.only, row.name)]
+        picks = re.compile(arguments.only).search
     except re.error as error:
         parser.error(f"--only: {error}")
-    if not arguments.rows:
-        parser.error("--only matches none of " + ", ".join(row.name for row in ROWS))
+    arguments.rows = [row for row in ROWS if picks(row.name) and
+                      (arguments.newer_ucx or not (row.reference or "").startswith(NEWER))]
+    if not picks("chart"):
+        arguments.chart = ""
+    if not arguments.rows and not arguments.chart:
+        parser.error("--only matches none of " + ", ".join(dict.fromkeys(r.name for r in ROWS)))
+    if arguments.chart and not Path(arguments.chart).parent.is_dir():
+        parser.error(f"--chart: {Path(arguments.chart).parent} is not a directory")
+    if arguments.chart and not shutil.which("gnuplot"):
+        parser.error("the chart needs gnuplot")
     return arguments
-
-
-class Sampler:
-    def __init__(self, rig: Rig, far_us: float) -> None:
-        self.rig = rig
-        self.far_us = far_us
-        self.samples: dict[tuple[str, str], list[float]] = defaultdict(list)
-        self.cache_line_us: dict[str, list[float]] = defaultdict(list)
-
-    def take(self, name: str) -> None:
-        measure = MEASURES[name]
-        if not measure.by_distance:
-            self.samples[name, report.ANY].append(measure.take(self.rig))
-            return
-        before = self.rig.limit("cache_line_latency")
-        value = measure.take(self.rig)
-        after = self.rig.limit("cache_line_latency")
-        cores = report.distance(before, after, self.far_us)
-        self.samples[name, cores].append(value)
-        self.cache_line_us[cores].append((before + after) / 2)
-
-    def take_rounds(self, rows: Sequence[Row], rounds: int) -> None:
-        names = list(dict.fromkeys(name for row in rows for name in (row.name, row.reference)
-                                   if name))
-        for number in range(1, rounds + 1):
-            print(f"round {number} of {rounds}", file=sys.stderr)
-            for name in names:
-                self.take(name)
-            # Neither side of a comparison always goes first.
-            names.reverse()
 
 
 def main() -> None:
     arguments = parse_arguments()
-    sampler = Sampler(Rig(arguments.build), arguments.far)
-    sampler.take_rounds(arguments.rows, arguments.samples)
-
-    print(f"\n{report.table(arguments.rows, sampler.samples)}\n")
-    print("Each figure is a median, with the number of its samples in brackets.")
+    sampler = Sampler(Rig(arguments.build, arguments.newer_ucx), arguments.far)
+    if arguments.rows:
+        sampler.take_rounds(arguments.rows, arguments.samples)
+        for title, rows in TABLES.items():
+            if picked := [row for row in rows if row in arguments.rows]:
+                print(f"\n### {title}\n\n{report.table(picked, sampler.samples)}")
+        print("\nEach figure is a median, with the number of its samples in brackets.")
     for cores, values in sorted(sampler.cache_line_us.items()):
         if cores == report.MOVED:
             print(f"Samples left out because the cores moved: {len(values)}")
         else:
             print(f"A cache line took {median(values):.3f} us between {cores} cores.")
+    if arguments.chart:
+        sys.stdout.flush()
+        chart.draw(sampler, Path(arguments.chart))
+        print(f"The chart is in {arguments.chart}.")
+    if sampler.failed:
+        raise Failure("these failed: " + ", ".join(sampler.failed))
 
 
 if __name__ == "__main__":

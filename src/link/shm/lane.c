@@ -39,6 +39,7 @@ static struct lane *find_or_create(struct shm_shard *shard, struct peer *peer, u
     lane->home = shard;
     lane->peer = peer;
     lane->peer_shard = peer_shard;
+    lane->is_loop = peer->member == shard->link->member->roster.member;
     lane->peer_state = peer_state(peer) == PEER_READY ? PEER_READY : PEER_GREETING;
     lane->copy_way = shard->link->member->published->copy_way;
     list_init(&lane->on_hot);

@@ -51,6 +51,7 @@ struct lane {
     unsigned peer_shard;
     uint32_t woken;   /* see wake_if_asleep() */
     bool used_lately; /* since the last sweep */
+    bool is_loop;     /* the peer is this process */
     bool broken;      /* the peer wrote nonsense */
     enum copy_way copy_way;
     struct views *views; /* NULL until the first is needed */

@@ -1,0 +1,86 @@
+"""The kinds of measure: how each is run, and which figure is read from it."""
+
+from typing import Callable, NamedTuple
+
+from rig import Rig, Sample
+
+# Both perftest and UCX write MB for 2^20 bytes.
+GB_PER_MIB = 2**20 / 1e9
+
+
+class Measure(NamedTuple):
+    unit: str
+    take: Callable[[Rig], Sample]
+    # Whether the distance between the cores changes the result.
+    by_distance: bool = True
+    # A slow or steady measure is taken only in every so many rounds.
+    every: int = 1
+
+
+def latency(line: str, options: str = "") -> Measure:
+    def take(rig: Rig) -> Sample:
+        result = rig.perftest(line, options)
+        return Sample(result["median_us"], result["p99_us"])
+    return Measure("us", take)
+
+
+def bandwidth(line: str, options: str = "") -> Measure:
+    return Measure("GB/s",
+                   lambda rig: Sample(rig.perftest(line, options)["mean_mib_s"] * GB_PER_MIB))
+
+
+def message_rate(line: str, options: str = "") -> Measure:
+    return Measure("M/s", lambda rig: Sample(rig.perftest(line, options)["million_messages_s"]))
+
+
+def rate_on_one_cpu(line: str) -> Measure:
+    """Of a latency test, whose mean is the time of one message."""
+    return Measure("/s", lambda rig: Sample(1e6 / rig.perftest(line, one_cpu=True)["mean_us"]),
+                   by_distance=False, every=3)
+
+
+def ucx_latency(arguments: str, newer: bool, with_p99: bool = True) -> Measure:
+    """UCX gives one percentile for each run."""
+    def percentile(rig: Rig, rank: int) -> float:
+        return rig.ucx(f"{arguments} -R {rank}", f"{rank}.0_percentile_lat", newer)
+    return Measure("us", lambda rig: Sample(percentile(rig, 50),
+                                            percentile(rig, 99) if with_p99 else None))
+
+
+def ucx_bandwidth(arguments: str, newer: bool) -> Measure:
+    return Measure("GB/s",
+                   lambda rig: Sample(rig.ucx(arguments, "overall_bw", newer) * GB_PER_MIB))
+
+
+def ucx_message_rate(arguments: str, newer: bool) -> Measure:
+    return Measure("M/s", lambda rig: Sample(rig.ucx(arguments, "overall_mr", newer) / 1e6))
+
+
+def limit(name: str, unit: str, size: str = "") -> Measure:
+    return Measure(unit, lambda rig: rig.limit(name, size))
+
+
+def system_calls(line: str) -> Measure:
+    return Measure("/message", lambda rig: rig.system_calls_per_message(line), False, every=5)
+
+
+def idle(name: str, unit: str) -> Measure:
+    return Measure(unit, lambda rig: rig.own("idle", name), by_distance=False, every=5)
+
+
+def connections(name: str, unit: str) -> Measure:
+    return Measure(unit, lambda rig: rig.connections(name), by_distance=False, every=3)
+
+
+def scale(name: str, unit: str, counts: tuple[int, ...], by_distance: bool = False,
+          every: int = 1) -> dict[str, Measure]:
+    """A measure named NAME_COUNT for each count."""
+    def at(count: int) -> Measure:
+        return Measure(unit, lambda rig: rig.own("scale", name, f"{name} {count}"), by_distance,
+                       every)
+    return {f"{name}_{count}": at(count) for count in counts}
+
+
+def unfriendly(options: str = "") -> Measure:
+    return Measure("GB/s", lambda rig: rig.own("unfriendly", "unfriendly", options=options),
+                   by_distance=False, every=3)
