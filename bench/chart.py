@@ -91,7 +91,7 @@ def script(latencies: Curves, bandwidths: Curves, cores: str, cache_line_us: flo
     crossing = "with lines linewidth 1.5 dashtype 4 linecolor '#555555'"
     return f"""
 set terminal svg size 960,480 font 'sans-serif,13' background 'white' noenhanced
-set multiplot layout 1,2 margins 0.08,0.97,0.28,0.9 spacing 0.09
+set multiplot layout 1,2 margins 0.09,0.97,0.28,0.9 spacing 0.1
 set logscale xy
 set xrange [{min(SIZES) / 1.5}:{max(SIZES) * 1.5}]
 set xtics nomirror ({ticks})
@@ -101,11 +101,11 @@ set grid linetype 1 linecolor '#e4e4e4'
 set pointsize 0.7
 set xlabel 'Message size'
 set title 'Median latency, {cores} cores (lower is better)'
-set ylabel 'Microseconds, one way'
+set ylabel 'Microseconds, one way' offset 1.5
 {plot(latencies, False, f"{cache_line_us} {crossing} notitle")}
 set title 'Bandwidth, {cores} cores (higher is better)'
-set ylabel 'GB/s'
-set key at screen 0.5,0.01 center bottom maxrows 3 Left reverse
+set ylabel 'GB/s' offset 2.5
+set key at screen 0.53,0.01 center bottom maxrows 3 Left reverse
 {plot(bandwidths, True, f"keyentry {crossing} title 'Limit: a cache line crossing'")}
 unset multiplot
 """

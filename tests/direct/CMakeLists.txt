@@ -15,6 +15,7 @@ endfunction()
 
 add_direct_run(files files)
 add_direct_run(streams streams)
+add_direct_run(refusals refusals.check OPTIONS --zero-copy --check)
 add_direct_run(refusals refusals.copy OPTIONS --zero-copy --copy process-vm)
 
 # TSan has a thread of its own, so nothing is adopted under it.
