@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/restartable.h"
 #include "base/util.h"
 #include "cli/environment.h"
 #include "cli/libraries.h"
@@ -222,13 +221,7 @@ static struct probe_result examine_way(enum copy_way way)
 
 static void examine_mapping(const struct settings *settings)
 {
-    enum reach_obstacle obstacle = OBSTACLE_NONE;
-    if (!restartable_available())
-        obstacle = OBSTACLE_MACHINE;
-    else if (settings->copy != COPY_DIRECT)
-        obstacle = OBSTACLE_COPY_SETTING;
-    else if (settings->check)
-        obstacle = OBSTACLE_CHECK;
+    enum reach_obstacle obstacle = mapping_obstacle();
     if (obstacle != OBSTACLE_NONE) {
         report(LIMITED, "direct", "%s", obstacle_words(obstacle).reason);
         return;

@@ -4,6 +4,8 @@ target_link_libraries(deny-syscall PRIVATE seccomp)
 # TSan's runtime starts only when instrumented code loads, and shells crash if it has not.
 add_library(start-sanitizer SHARED ${PROJECT_SOURCE_DIR}/src/abi/alias.c)
 
+add_fuzzer(settings fuzz_settings.c)
+
 add_python_tests(cli
   test_doctor.py
   test_env.py
@@ -11,4 +13,6 @@ add_python_tests(cli
   test_install.py
   test_options.py
   test_run.py
+  test_supervision.py
+  test_warnings.py
 )

@@ -12,7 +12,7 @@ BAD_VALUES = {
                 "1 to 16"),
     "link-layer": (["iwarp", "ether", "ethernet|infiniband", "ethernett"], "ethernet|infiniband"),
     "copy": (["fast", "process", "|"], "process-vm|descriptor|ring"),
-    "address": (["host", "192.0.2", "0.0.0.0", "::", "224.0.0.1", "ff02::1"], "address of this host"),
+    "address": (["host", "192.0.2", "0.0.0.0", "::", "224.0.0.1", "ff02::1"], "of this host"),
     "seed": (["-1", "1.5", "0x10", "seven", str(2**64)], "whole number"),
     "fabric": (["/" + "x" * 4000, "x" * 9000], "too long"),
 }

@@ -128,13 +128,13 @@ static void describe_ehca(const void *bytes, FILE *out)
     const struct ehca_entry *entry = bytes;
     uint32_t opcode = entry->operation ? ehca_operations[__builtin_ctz(entry->operation)] : ~0U;
     uint32_t status = be32toh(entry->status);
-    (void)fprintf(out,
-                  "toggle=%d\twr_id=%#" PRIx64 "\tqpn=0x%06x\tstatus=%#x (%s)\t"
-                  "operation=0x%02x (%s)\tbyte_len=%u\twqe_count=%u",
-                  (entry->toggle & EHCA_TOGGLE) != 0, (uint64_t)be64toh(entry->wr_id),
-                  be32toh(entry->qpn), status, completion_status_name(status ? UINT32_MAX : 0),
-                  entry->operation, completion_opcode_name(opcode), be32toh(entry->byte_len),
-                  be16toh(entry->wqe_count));
+    (void)fprintf(
+        out,
+        "toggle=%d\twr_id=0x%" PRIx64 "\tqpn=0x%06x\tstatus=%#x (%s)\t"
+        "operation=0x%02x (%s)\tbyte_len=%u\twqe_count=%u",
+        (entry->toggle & EHCA_TOGGLE) != 0, (uint64_t)be64toh(entry->wr_id), be32toh(entry->qpn),
+        status, completion_status_name(ehca_translate_status(status)), entry->operation,
+        completion_opcode_name(opcode), be32toh(entry->byte_len), be16toh(entry->wqe_count));
     if (entry->flags & EHCA_HAS_IMMEDIATE)
         (void)fprintf(out, " imm=%#x", be32toh(entry->immediate));
 }

@@ -27,7 +27,7 @@ static void write_wr_id(const struct seen_process *process, const struct seen_qu
         !format->restore_wr_id(process, queue, position, &cookie))
         (void)fputs("(the driver's own)\t", out);
     else
-        (void)fprintf(out, "wr_id=%#" PRIx64 "\t", cookie);
+        (void)fprintf(out, "wr_id=0x%" PRIx64 "\t", cookie);
 }
 
 /* `within` is where the list starts in the request's slot. */
@@ -63,7 +63,7 @@ static void write_send(const struct seen_process *process, const struct seen_qp 
     struct send_wqe wqe;
     queue_read(process, &qp->sends, position, 0, &wqe, sizeof wqe);
     write_wr_id(process, &qp->sends, position, wqe.cookie, out);
-    (void)fprintf(out, "%s\t%s%s\t", request_opcode_name(wqe.opcode),
+    (void)fprintf(out, "%s\t%s%s\t", opcode_name(wqe.opcode),
                   wqe.flags & IBV_SEND_SIGNALED ? "signaled" : "unsignaled",
                   wqe.flags & IBV_SEND_FENCE ? ",fence" : "");
     if (wqe.flags & IBV_SEND_INLINE)
@@ -115,7 +115,7 @@ static void print_qp(const struct snapshot *snapshot, const struct seen_process 
                      const struct seen_qp *qp, size_t limit)
 {
     printf("\n%*sQP 0x%06x: %s in %s on anyverbs%u, PD %u", LISTING_INDENT, "", qp->qpn,
-           qp_type_name(qp->record.type), qp_state_name(qp->record.state), qp->record.port,
+           qp_type_name(qp->record.type), state_name(qp->record.state), qp->record.port,
            qp->record.pd);
     if (qp_has_peer(qp)) {
         (void)fputs(", peer ", stdout);

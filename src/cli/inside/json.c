@@ -44,9 +44,9 @@ static json_object *add_child(json_object *object, const char *key, json_object 
 
 static json_object *append_object(json_object *array)
 {
-    json_object *object = must(json_object_new_object());
-    json_object_array_add(array, object);
-    return object;
+    json_object *element = must(json_object_new_object());
+    json_object_array_add(array, element);
+    return element;
 }
 
 static void add_device(json_object *object, uint32_t device)
@@ -101,7 +101,7 @@ static void fill_qp(json_object *object, const struct snapshot *snapshot, const 
 {
     add_number(object, "qpn", qp->qpn);
     add_text(object, "type", qp_type_name(qp->record.type));
-    add_text(object, "state", qp_state_name(qp->record.state));
+    add_text(object, "state", state_name(qp->record.state));
     add_device(object, qp->record.port);
     add_number(object, "pd", qp->record.pd);
     add_peer(object, snapshot, qp);

@@ -1,15 +1,10 @@
 #include "cli/inside/names.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 
 #include "abi/names.h"
 #include "tools/status_names.h"
-
-const char *qp_state_name(uint32_t state)
-{
-    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-    return NAME_OF(state, names, "?");
-}
 
 const char *qp_type_name(uint32_t type)
 {
@@ -18,18 +13,6 @@ const char *qp_type_name(uint32_t type)
                                         NAMED(XRC_RECV)};
 #undef NAMED
     return NAME_OF(type, names, "?");
-}
-
-const char *request_opcode_name(uint32_t opcode)
-{
-#define NAMED(name) [IBV_WR_##name] = #name
-    static const char *const names[] = {
-        NAMED(RDMA_WRITE),           NAMED(RDMA_WRITE_WITH_IMM), NAMED(SEND),
-        NAMED(SEND_WITH_IMM),        NAMED(RDMA_READ),           NAMED(ATOMIC_CMP_AND_SWP),
-        NAMED(ATOMIC_FETCH_AND_ADD), NAMED(LOCAL_INV),           NAMED(BIND_MW),
-        NAMED(SEND_WITH_INV),        NAMED(ATOMIC_WRITE),        [WR_FLUSH] = "FLUSH"};
-#undef NAMED
-    return NAME_OF(opcode, names, "?");
 }
 
 const char *completion_opcode_name(uint32_t opcode)

@@ -1,14 +1,10 @@
 /* Published values in words. Each takes any value, and gives "?" for one that means nothing. */
 #pragma once
 
-#include <netinet/in.h>
-#include <stdio.h>
-
 #include "cli/inside/snapshot.h"
+#include "tools/verb_names.h"
 
-const char *qp_state_name(uint32_t state);
 const char *qp_type_name(uint32_t type);
-const char *request_opcode_name(uint32_t opcode);
 const char *completion_opcode_name(uint32_t opcode);
 const char *completion_status_name(uint32_t status);
 

@@ -10,7 +10,7 @@
 #include "cli/text.h"
 #include "fabric/counters.h"
 
-#define COUNTER_HEADINGS "SENT/s\tRECEIVED/s\tRNR\tRETRIES\tERRORS\n"
+#define COUNTER_HEADINGS "SENT/s\tRECV/s\tRNR\tRETRIES\tERRORS\n"
 
 struct activity {
     const struct seen_process *process;
@@ -84,11 +84,11 @@ static void print_processes(const struct snapshot *before, const struct snapshot
 
     struct table table;
     FILE *rows = table_begin(&table);
-    (void)fputs("PID\tNAME\tQPS\tREQUESTS/s\t" COUNTER_HEADINGS, rows);
+    (void)fputs("PID\tS\tNAME\tQPS\tWR/s\t" COUNTER_HEADINGS, rows);
     for (const struct activity *activity = activities; activity < activities + count; activity++) {
         const struct seen_process *process = activity->process;
-        (void)fprintf(rows, "%d%s\t", process->pid,
-                      process_is_stopped(process) ? " (stopped)" : "");
+        (void)fprintf(rows, "%d\t%c\t", process->pid,
+                      process->status.state ? process->status.state : '?');
         text_write_plain(rows, process->status.name, strlen(process->status.name), "");
         if (process->problem) {
             (void)fprintf(rows, "\t%s\n", process->problem);

@@ -49,7 +49,7 @@ static bool blame_peer(const struct snapshot *snapshot, const struct seen_qp *qp
         return blame(wait, "no-peer", "pid %d has no QP 0x%06x", process->pid, qpn);
     if (peer->record.state < IBV_QPS_RTR || peer->record.state == IBV_QPS_ERR)
         return blame(wait, "peer-not-ready", "its peer, QP 0x%06x of pid %d, is in %s", qpn,
-                     process->pid, qp_state_name(peer->record.state));
+                     process->pid, state_name(peer->record.state));
     if (peer->record.dest_qpn != qp->qpn && qp->record.type != IBV_QPT_UC)
         return blame(wait, "peer-elsewhere", "its peer, QP 0x%06x, is connected to QP 0x%06x", qpn,
                      peer->record.dest_qpn);
@@ -105,7 +105,7 @@ static void explain_sends(const struct snapshot *snapshot, const struct seen_qp 
         blame(wait, "no-room", "the receiver is not taking packets");
     } else if (qp_leaves_fabric(qp) && qp_has_peer(qp)) {
         append(wait, "no answer yet from %s", address_phrase(qp).text);
-        if (unanswered && record->retries > 0)
+        if (unanswered)
             blame(wait, "no-answer", "; check that UDP port 4791 is open");
     } else if (unanswered) {
         blame(wait, "no-answer", "a packet or its answer was lost");

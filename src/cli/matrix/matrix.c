@@ -87,10 +87,10 @@ static bool run_next(struct matrix *matrix)
 /* Whether `anyverbs run` said why it could not start the command, as it would on every model. */
 static bool never_started(const struct trial_result *result)
 {
-    static const char REFUSAL[] = "anyverbs: ";
+    static const char refusal[] = "anyverbs: ";
     int status = !result->timed_out && WIFEXITED(result->status) ? WEXITSTATUS(result->status) : 0;
     return status >= EXIT_OWN_FAILURE && status <= EXIT_NOT_FOUND && !result->first_error[0] &&
-           strncmp(result->output, REFUSAL, strlen(REFUSAL)) == 0;
+           strncmp(result->output, refusal, strlen(refusal)) == 0;
 }
 
 /* Returns the exit status. */
