@@ -61,6 +61,15 @@ static uint32_t recipient_of(const struct manager *manager, const struct cm_mess
     return cm_get_ip_header(message, &header) ? manager_find_listener(manager, &header) : 0;
 }
 
+/* A client that gives up before any reply names neither a connection nor a port. */
+static void tell_everyone(const struct manager *manager, uint8_t port, const struct mad *mad)
+{
+    const struct roster *roster = &home_adapter(&manager->management->home)->member.roster;
+    for (uint32_t member = FIRST_MEMBER; member <= LAST_MEMBER; member++)
+        if (roster->stations[member].takes_mads && roster_is_held(roster, member))
+            management_send(manager->management, member, port, mad);
+}
+
 /* The fabric's members share QP 1, so it may be for another. One that is for nobody is ours to
  * refuse. */
 static void on_mad_from_wire(struct manager *manager, bool passed_on, uint8_t port,
@@ -69,6 +78,8 @@ static void on_mad_from_wire(struct manager *manager, bool passed_on, uint8_t po
     struct cm_message message;
     if (!cm_decode(mad->bytes, &message))
         return;
+    if (!passed_on && message.kind == CM_REJ && message.remote_id == 0)
+        tell_everyone(manager, port, mad);
     uint32_t recipient = passed_on ? 0 : recipient_of(manager, &message);
     if (recipient != 0 && recipient != manager->agent.member &&
         management_send(manager->management, recipient, port, mad) != -EHOSTUNREACH)

@@ -255,8 +255,13 @@ static bool on_refusal(struct qp *qp, struct answer answer)
 {
     HOOK(refusal_heard, qp, &answer);
     uint32_t position;
-    if (!find_position(qp, answer.psn, &position))
-        return false;
+    if (!find_position(qp, answer.psn, &position)) {
+        /* The responder may have failed on a second copy of a request that is done. */
+        if (!qp->route.window || answer.kind <= ANSWER_BAD_SEQUENCE || !has_outstanding(qp) ||
+            psn_distance(answer.psn, qp->requester.acked_psn) > qp->route.window->limit)
+            return false;
+        position = qp->driver.send_queue->finished;
+    }
     bool unacknowledged = acknowledge_before(&qp->requester, answer.psn);
     switch (answer.kind) {
     case ANSWER_RNR:

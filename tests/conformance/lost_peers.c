@@ -202,6 +202,10 @@ PAIR_TEST(passing_peers_leave_no_descriptors_behind)
     /* No standing peer: its descriptors would come with its greeting, which no verb waits for. */
     struct end *end = open_loop(SETUP());
     expect_working_locally(end, end);
+    /* On the wire, a second group of CQs has a socket of its own, which is kept for the next. */
+    struct end *second = make_end(SETUP(.beside = end));
+    connect_ends(second, second);
+    close_end(second);
     size_t before = count_descriptors();
     for (int i = 0; i < 20; i++) {
         pid_t child = is_requester() ? 0 : fork();

@@ -181,7 +181,7 @@ static int run_cases(const char *glob)
     static struct CMUnitTest tests[MAX_CASES];
     size_t count = 0;
     for (struct test_case *test = cases; test < cases + case_count; test++)
-        if (fnmatch(glob, test->name, 0) == 0)
+        if (fnmatch(glob, test->name, FNM_EXTMATCH) == 0)
             tests[count++] = (struct CMUnitTest){test->name, run_case, .initial_state = test};
     CHECK(count > 0, "no case matches %s", glob);
     if (_cmocka_run_group_tests(glob, tests, count, NULL, NULL))

@@ -11,3 +11,53 @@ endforeach()
 
 add_fuzzer(packet fuzz_packet.c simulated.c)
 add_fuzzer(mad fuzz_mad.c)
+
+# The suites of the shared-memory link, on this one. It cannot do without system calls.
+function(add_wire_run program name)
+  cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
+  add_fabric_test(NAME wire.${name} OPTIONS --wire --devices 2 ${RUN_OPTIONS}
+    COMMAND $<TARGET_FILE:${program}> ${RUN_ARGUMENTS})
+endfunction()
+
+foreach(topic async_events atomics cq errors fork limits lost_peers memory messages mixed_traffic
+    native_cq native_device native_errors native_posting native_progress notification objects
+    ordering posting qp_states rnr srq threads)
+  add_wire_run(conformance_${topic} conformance.${topic})
+endforeach()
+add_wire_run(conformance_efficiency conformance.efficiency ARGUMENTS idle_*)
+foreach(layer ethernet infiniband)
+  foreach(topic datagrams device)
+    add_wire_run(conformance_${topic} conformance.${topic}.${layer} OPTIONS --link-layer ${layer})
+  endforeach()
+endforeach()
+foreach(topic builders multicast paging placement windows xrc)
+  add_wire_run(extended_${topic} extended.${topic})
+endforeach()
+# On the wire, MADs may pass each other, and a request past the backlog is dropped, as by Linux.
+add_wire_run(cm_connections cm.connections OPTIONS --link-layer ethernet
+  ARGUMENTS "!(a_request_that_was_given_up_*|requests_past_the_backlog_*)")
+foreach(topic datagrams lost_peers)
+  add_wire_run(cm_${topic} cm.${topic} OPTIONS --link-layer ethernet)
+endforeach()
+if(NOT ANYVERBS_SANITIZE)
+  add_wire_run(conformance_largest_message conformance.largest_message)
+  set_tests_properties(wire.conformance.largest_message PROPERTIES RESOURCE_LOCK memory COST 2)
+  foreach(model IN LISTS OTHER_MODELS)
+    foreach(topic errors mixed_traffic)
+      add_wire_run(conformance_${topic} conformance.${topic}.${model} OPTIONS --model ${model})
+    endforeach()
+  endforeach()
+endif()
+
+add_executable(abrupt_client abrupt_client.c)
+target_link_libraries(abrupt_client PRIVATE ${SYSTEM_RDMACM})
+add_library(default_buffers MODULE default_buffers.c)
+target_include_directories(default_buffers PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+add_python_tests(wire test_hosts.py test_options.py test_trouble.py)
+add_python_tests(rxe test_soft_roce.py)
+set_tests_properties(rxe.SoftRoce PROPERTIES LABELS rxe TIMEOUT 600)
+if(ANYVERBS_SANITIZE STREQUAL thread)
+  # See stacks.OpenMpi.
+  set_tests_properties(wire.OpenMpi PROPERTIES DISABLED ON)
+endif()

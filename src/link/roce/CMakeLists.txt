@@ -1,6 +1,7 @@
 target_sources(adapter PRIVATE
   answers.c
   capture.c
+  deferral.c
   endpoint.c
   frame.c
   icrc.c

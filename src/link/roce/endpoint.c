@@ -18,17 +18,14 @@ static int watch_socket(struct endpoint *endpoint, int operation, uint32_t event
 
 void endpoint_keep_watch(struct endpoint *endpoint)
 {
-    const struct inbox *inbox = &endpoint->inbox;
     bool attended =
         atomic_load_explicit(&endpoint->link->member->published->shards[endpoint->shard].watch,
                              memory_order_relaxed) == WATCH_POLLING;
-    /* While a packet is held back, the client's timer brings the polls. */
-    bool reads = !inbox->holding;
-    uint32_t events =
-        reads && (!attended || endpoint->empty_reads >= READS_UNTIL_QUIET) ? EPOLLIN : 0;
-    /* A socket is nearly always writable, so this also brings a poll for work that is left over. */
+    uint32_t events = !attended || endpoint->empty_reads >= READS_UNTIL_QUIET ? EPOLLIN : 0;
+    /* A socket is nearly always writable, so this also brings a poll for work that is left over.
+     * What the client has put off has the client's timer. */
     if (!attended && (endpoint->outbox.blocked || !list_is_empty(&endpoint->waiting_routes) ||
-                      (reads && !inbox_is_empty(inbox))))
+                      !inbox_is_empty(&endpoint->inbox)))
         events |= EPOLLOUT;
     if (events != endpoint->awaited_events) {
         endpoint->awaited_events = events;
@@ -75,7 +72,8 @@ bool endpoint_poll(struct endpoint *endpoint, const struct poll_request *request
         else
             endpoint->empty_reads += endpoint->empty_reads < READS_UNTIL_QUIET;
     }
-    bool worked = inbox_drain(endpoint, request);
+    bool worked = deferral_retry(endpoint, request);
+    worked |= inbox_drain(endpoint, request);
     worked |= resume_routes(endpoint);
     endpoint->polling = false;
     endpoint_settle(endpoint);
@@ -122,6 +120,7 @@ int endpoint_open(struct roce_link *link, unsigned shard)
     endpoint->empty_reads = READS_UNTIL_QUIET;
     list_init(&endpoint->waiting_routes);
     list_init(&endpoint->owing_flows);
+    list_init(&endpoint->deferred);
     list_init(&endpoint->outbox.held);
     route_init(&endpoint->relay, link->local, &careless_route_owner,
                qpn_make(link->member->roster.member, shard, 0));
@@ -139,6 +138,7 @@ int endpoint_open(struct roce_link *link, unsigned shard)
 
 void endpoint_close(struct endpoint *endpoint)
 {
+    deferral_discard(endpoint);
     outbox_discard_held(&endpoint->outbox);
     endpoint->relay.link->ops->disconnect(&endpoint->relay);
     socket_group_leave(&endpoint->link->sockets, endpoint->shard, &endpoint->socket);

@@ -52,7 +52,6 @@ struct outbox {
 struct inbox {
     int next, count;
     uint32_t offset; /* in the next train */
-    bool holding;    /* the client has put the packet there off */
     struct icrc_memo memo;
     struct train trains[INBOX_TRAINS];
     uint8_t bytes[INBOX_TRAINS][TRAIN_ROOM];
@@ -68,6 +67,8 @@ struct endpoint {
     uint32_t response_bytes; /* since the last poll */
     bool polling;            /* so the outbox will be flushed soon */
     struct list waiting_routes, owing_flows;
+    struct list deferred; /* unreliable packets that the client has put off, and those after */
+    uint32_t deferred_bytes;
     struct route relay;
     struct flow *flows[QPS_PER_SHARD];
     struct outbox outbox;
@@ -159,7 +160,22 @@ static inline bool inbox_is_empty(const struct inbox *inbox)
     return inbox->next == inbox->count;
 }
 
-/* receiver.c: from frames to packets. Returns false if the client wants it again later. */
+/* receiver.c: from frames to packets */
 
-bool receiver_deliver(struct endpoint *endpoint, const struct envelope *envelope,
-                      struct frame *frame, const uint8_t *payload, size_t frame_bytes);
+struct arrival {
+    struct envelope envelope;
+    struct frame frame;
+    uint32_t frame_bytes;
+};
+
+/* Returns false if the client wants it again later. */
+bool receiver_deliver(const struct endpoint *endpoint, const struct arrival *arrival,
+                      const uint8_t *payload);
+
+/* deferral.c: keeping what the client has put off, so that reliable traffic need not wait */
+
+void deferral_deliver(struct endpoint *endpoint, const struct arrival *arrival,
+                      const uint8_t *payload);
+/* Returns whether any packet was taken. */
+bool deferral_retry(struct endpoint *endpoint, const struct poll_request *request);
+void deferral_discard(struct endpoint *endpoint);

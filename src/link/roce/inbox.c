@@ -78,21 +78,19 @@ static bool has_frame_size(size_t length)
     return length >= BTH_BYTES + ICRC_BYTES && length <= MAX_FRAME_BYTES;
 }
 
-/* Returns false if the client wants it again later. */
-static bool take_own(struct endpoint *endpoint, struct envelope *envelope, const uint8_t *bytes,
-                     size_t length, bool offered_before)
+static void take_own(struct endpoint *endpoint, struct envelope *envelope, const uint8_t *bytes,
+                     size_t length)
 {
     const struct roce_link *link = endpoint->link;
-    bool intact =
-        has_frame_size(length) && icrc_check(envelope, bytes, length, &endpoint->inbox.memo);
-    if (UNLIKELY(link->capture >= 0) && !offered_before)
+    bool intact = has_frame_size(length) && icrc_check(envelope, bytes, length, &endpoint->inbox.memo);
+    if (UNLIKELY(link->capture >= 0))
         capture_packet(link->capture, envelope, bytes, length);
-    struct frame frame;
-    const uint8_t *payload = intact ? frame_decode(bytes, length, &frame) : NULL;
+    struct arrival arrival = {.envelope = *envelope, .frame_bytes = (uint32_t)length};
+    const uint8_t *payload = intact ? frame_decode(bytes, length, &arrival.frame) : NULL;
     if (payload)
-        return receiver_deliver(endpoint, envelope, &frame, payload, length);
-    link->link.client->count_bad_packet(link->link.client, endpoint->shard);
-    return true;
+        deferral_deliver(endpoint, &arrival, payload);
+    else
+        link->link.client->count_bad_packet(link->link.client, endpoint->shard);
 }
 
 void inbox_take_relayed(struct endpoint *endpoint, const void *payload, size_t length)
@@ -103,7 +101,7 @@ void inbox_take_relayed(struct endpoint *endpoint, const void *payload, size_t l
         return;
     memcpy(&copy, payload, offsetof(struct relayed, bytes) + length);
     if (is_ours(endpoint, frame_dest_qpn(copy.bytes)))
-        take_own(endpoint, &copy.envelope, copy.bytes, length, false);
+        take_own(endpoint, &copy.envelope, copy.bytes, length);
     endpoint_settle(endpoint);
 }
 
@@ -116,7 +114,7 @@ bool inbox_fill(struct endpoint *endpoint)
     return count > 0;
 }
 
-static bool take_next(struct endpoint *endpoint)
+static void take_next(struct endpoint *endpoint)
 {
     struct inbox *inbox = &endpoint->inbox;
     struct train *train = &inbox->trains[inbox->next];
@@ -124,9 +122,8 @@ static bool take_next(struct endpoint *endpoint)
     uint32_t length = min_u32(train->packet_bytes, train->length - inbox->offset);
     if (has_frame_size(length) && !is_ours(endpoint, frame_dest_qpn(bytes)))
         pass_on(endpoint, &train->envelope, bytes, length);
-    else if ((inbox->holding =
-                  !take_own(endpoint, &train->envelope, bytes, length, inbox->holding)))
-        return false;
+    else
+        take_own(endpoint, &train->envelope, bytes, length);
 
     train->envelope.identification++;
     inbox->offset += length;
@@ -136,14 +133,14 @@ static bool take_next(struct endpoint *endpoint)
         if (train->length >= LONG_TRAIN_BYTES)
             endpoint_settle(endpoint);
     }
-    return true;
 }
 
 bool inbox_drain(struct endpoint *endpoint, const struct poll_request *request)
 {
-    bool worked = false;
-    while (!inbox_is_empty(&endpoint->inbox) && !(worked && poll_has_enough(request)) &&
-           take_next(endpoint))
-        worked = true;
-    return worked;
+    if (inbox_is_empty(&endpoint->inbox))
+        return false;
+    do
+        take_next(endpoint);
+    while (!inbox_is_empty(&endpoint->inbox) && !poll_has_enough(request));
+    return true;
 }

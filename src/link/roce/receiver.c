@@ -111,9 +111,12 @@ static bool deliver_connected(const struct endpoint *endpoint, const struct enve
     return true;
 }
 
-bool receiver_deliver(struct endpoint *endpoint, const struct envelope *envelope,
-                      struct frame *frame, const uint8_t *payload, size_t frame_bytes)
+bool receiver_deliver(const struct endpoint *endpoint, const struct arrival *arrival,
+                      const uint8_t *payload)
 {
+    const struct envelope *envelope = &arrival->envelope;
+    struct frame copy = arrival->frame;
+    struct frame *frame = &copy;
     struct packet *packet = &frame->packet;
     bool names_port =
         (frame->bth_reserved & RESERVED_NAMES_PORT) && is_from_fabric(endpoint, envelope);
@@ -124,6 +127,6 @@ bool receiver_deliver(struct endpoint *endpoint, const struct envelope *envelope
         return true;
     }
     return packet->transport == IBV_QPT_UD
-               ? deliver_datagram(endpoint, envelope, frame, payload, frame_bytes)
+               ? deliver_datagram(endpoint, envelope, frame, payload, arrival->frame_bytes)
                : deliver_connected(endpoint, envelope, frame, payload);
 }
