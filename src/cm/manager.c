@@ -87,7 +87,7 @@ static void on_mad_from_wire(struct manager *manager, bool passed_on, uint8_t po
 
     struct cm_peer from = {.host = mad->host, .device = port, .lossy = true};
     struct link *wire = home_adapter(&manager->management->home)->wire;
-    if (wire && gid_equal(&mad->host, roce_address(wire)))
+    if (wire && gid_equal(&mad->host, wire_address(wire)))
         from.member = cm_id_member(message.local_id);
     cm_agent_receive(&manager->agent, &from, mad->bytes);
 }

@@ -80,7 +80,7 @@ int address_is_in_fabric(const struct manager *manager, const struct ip_address 
     const union ibv_gid *own = network_gid(manager);
     int local = address_is_local(address);
     /* Another fabric may have another address of this host. */
-    return local > 0 && own && !gid_equal(&gid, own) ? !roce_address_is_taken(&gid) : local;
+    return local > 0 && own && !gid_equal(&gid, own) ? !wire_address_is_taken(&gid) : local;
 }
 
 int address_find_source(const struct manager *manager, const struct ip_address *destination,

@@ -9,6 +9,7 @@
 #include "core/device.h"
 #include "core/dispatch.h"
 #include "fabric/host.h"
+#include "link/roce/roce.h"
 #include "link/shm/shm.h"
 
 static struct mutex control = MUTEX_INITIALIZER;
@@ -137,7 +138,7 @@ void adapter_after_fork_in_child(void)
     for (unsigned i = 0; i < SHARD_COUNT; i++)
         running->engines[i].inherited = true;
     if (running->wire)
-        roce_abandon(running->wire);
+        wire_abandon(running->wire);
     member_abandon(&running->member);
     descriptor_close(&running->service.kick_fd);
     running->ancestor = ancestors;

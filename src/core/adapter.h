@@ -10,7 +10,7 @@
 #include "core/service.h"
 #include "fabric/counters.h"
 #include "fabric/member.h"
-#include "link/roce/roce.h"
+#include "link/wire.h"
 
 struct model_qp;
 
@@ -53,7 +53,7 @@ void adapter_after_fork_in_child(void);
 /* Lets the shard receive from anywhere. Needs its engine's lock too. Returns 0 or -errno. */
 static inline int adapter_listen(struct adapter *adapter, unsigned shard)
 {
-    return adapter->wire ? roce_listen(adapter->wire, shard) : 0;
+    return adapter->wire ? wire_listen(adapter->wire, shard) : 0;
 }
 
 /* These need no lock. */
@@ -61,7 +61,7 @@ static inline int adapter_listen(struct adapter *adapter, unsigned shard)
 static inline struct link *adapter_link_to(const struct adapter *adapter, const struct path *path,
                                            uint32_t qpn)
 {
-    return UNLIKELY(adapter->wire) && roce_carries(adapter->wire, path, qpn) ? adapter->wire
+    return UNLIKELY(adapter->wire) && wire_carries(adapter->wire, path, qpn) ? adapter->wire
                                                                              : adapter->link;
 }
 

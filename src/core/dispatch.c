@@ -31,7 +31,7 @@ static struct answer on_packet_for_no_qp(struct adapter *adapter, const struct p
     if (packet->opcode == PACKET_MULTICAST)
         return multicast_on_packet(adapter, packet, payload);
     if (packet->opcode == PACKET_RELAYED && adapter->wire)
-        roce_take_relayed(adapter->wire, packet, payload);
+        wire_take_relayed(adapter->wire, packet, payload);
     return DROPPED;
 }
 

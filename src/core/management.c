@@ -124,7 +124,7 @@ const union ibv_gid *management_wire_to(struct management *management, uint32_t 
 {
     const struct adapter *adapter = home_adapter(&management->home);
     struct link *link = adapter_link_to(adapter, &(struct path){0}, management_qpn(member));
-    return link == adapter->wire ? roce_address(link) : NULL;
+    return link == adapter->wire ? wire_address(link) : NULL;
 }
 
 void management_send_by_wire(struct management *management, uint32_t member, uint8_t port,
@@ -138,7 +138,7 @@ void management_send_by_wire(struct management *management, uint32_t member, uin
                management_qpn(adapter->member.roster.member));
     route.dest_qpn = management_qpn(member);
     route.path = &(struct path){.dgid = mad->host,
-                                .remote = !gid_equal(&mad->host, roce_address(adapter->wire))};
+                                .remote = !gid_equal(&mad->host, wire_address(adapter->wire))};
     send_now(&route, port, mad, management->next_psn++);
     route.link->ops->disconnect(&route);
 }

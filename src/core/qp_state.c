@@ -235,6 +235,7 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     struct engine *engine = engine_enter(&qp->home);
     if (!engine)
         return -EIO;
+    HOOK(qp_modifying, qp);
     struct ibv_qp_attr vetted = *attr;
     bool reconnects = qp->driver.state == IBV_QPS_INIT && qp->route.dest_qpn != 0;
     if (reconnects || ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_ERR))

@@ -92,7 +92,7 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
     struct pollfd fds[] = {
         {.fd = adapter->service.kick_fd, .events = POLLIN},
         {.fd = adapter->member.epoll, .events = POLLIN},
-        {.fd = adapter->wire ? roce_descriptor(adapter->wire) : -1, .events = POLLIN},
+        {.fd = adapter->wire ? wire_descriptor(adapter->wire) : -1, .events = POLLIN},
     };
     struct timespec span = clock_span(timeout);
     if (ppoll(fds, ARRAY_LENGTH(fds), timeout == NEVER ? NULL : &span, NULL) <= 0)
@@ -107,7 +107,7 @@ static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
         call_visitor(adapter);
     }
     if (fds[2].revents)
-        roce_on_readable(adapter->wire);
+        wire_on_readable(adapter->wire);
     return WAIT_WOKEN;
 }
 

@@ -2,7 +2,7 @@
  * get past the ICRC, the PSN and the key. AddressSanitizer guards the ends of the regions. */
 #include <fcntl.h>
 
-#include "link/roce/roce.h"
+#include "link/wire.h"
 #include "wire/fuzz_input.h"
 #include "wire/simulated.h"
 
@@ -108,7 +108,7 @@ static void mend(struct frame *frame, const struct qp *qp, unsigned step)
 
 static void deliver(const struct qp *qp, unsigned step, struct input *input)
 {
-    const union ibv_gid *own = roce_address(qp->adapter->wire);
+    const union ibv_gid *own = wire_address(qp->adapter->wire);
     arriving = (struct wire_packet){
         .envelope = {step & FROM_AFAR ? gid_of_ipv4(htobe32(0xc0000201)) : *own, *own, ROCE_PORT, 0,
                      0, 1},

@@ -48,7 +48,7 @@ static void roce_disconnect(struct route *route)
 
 static int roce_connect(struct route *route)
 {
-    int error = roce_listen(route->link, qpn_shard(route->source_qpn));
+    int error = wire_listen(route->link, qpn_shard(route->source_qpn));
     if (error || route->carrier)
         return error;
     struct flow *flow = calloc(1, sizeof *flow);
@@ -187,7 +187,7 @@ int roce_try_settings(const struct settings *settings)
     return error;
 }
 
-bool roce_address_is_taken(const union ibv_gid *address)
+bool wire_address_is_taken(const union ibv_gid *address)
 {
     return socket_try_port(address, LOOPBACK_INTERFACE) == -EADDRINUSE;
 }
@@ -200,7 +200,7 @@ static COLD void explain_mixed_settings(const struct roster *roster, uint32_t me
                     "traffic with it stays in shared memory; give both sides the same options");
 }
 
-bool roce_carries(struct link *link, const struct path *path, uint32_t qpn)
+bool wire_carries(struct link *link, const struct path *path, uint32_t qpn)
 {
     const struct roce_link *roce = roce_link_of(link);
     const struct station *own = roce_own_station(roce);
@@ -213,17 +213,17 @@ bool roce_carries(struct link *link, const struct path *path, uint32_t qpn)
     return false;
 }
 
-const union ibv_gid *roce_address(struct link *link)
+const union ibv_gid *wire_address(struct link *link)
 {
     return &roce_link_of(link)->sockets.address;
 }
 
-int roce_descriptor(struct link *link)
+int wire_descriptor(struct link *link)
 {
     return roce_link_of(link)->epoll;
 }
 
-void roce_on_readable(struct link *link)
+void wire_on_readable(struct link *link)
 {
     struct epoll_event events[SHARD_COUNT];
     int count = epoll_wait(roce_link_of(link)->epoll, events, SHARD_COUNT, 0);
@@ -231,7 +231,7 @@ void roce_on_readable(struct link *link)
         ((struct endpoint *)events[i].data.ptr)->awaited_events = 0;
 }
 
-void roce_abandon(struct link *link)
+void wire_abandon(struct link *link)
 {
     struct roce_link *roce = roce_link_of(link);
     for (unsigned shard = 0; shard < SHARD_COUNT; shard++) {
@@ -244,12 +244,12 @@ void roce_abandon(struct link *link)
     descriptor_close(&roce->capture);
 }
 
-int roce_listen(struct link *link, unsigned shard)
+int wire_listen(struct link *link, unsigned shard)
 {
     return endpoint_open(roce_link_of(link), shard);
 }
 
-void roce_take_relayed(struct link *link, const struct packet *packet, const void *payload)
+void wire_take_relayed(struct link *link, const struct packet *packet, const void *payload)
 {
     struct endpoint *endpoint = roce_link_of(link)->endpoints[qpn_shard(packet->dest_qpn)];
     if (endpoint)
