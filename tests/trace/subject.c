@@ -1,4 +1,4 @@
-/* Work whose trace test_trace.py reads. Each case says in its name what it leaves there. */
+/* Work whose trace test_trace.py reads. */
 #include <signal.h>
 #include <unistd.h>
 

@@ -1,4 +1,5 @@
-/* A writer may be killed after any byte of a write. */
+/* The trace file, whose writer may be killed after any byte. */
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -51,4 +52,20 @@ TEST_EACH(every_event_is_written_once, false, true)
                   strcmp(strchr(events, ']') - 2, "}" TAIL) == 0,
               "cut after %zu bytes: %s", cut, events);
     }
+}
+
+TEST(file_stops_at_its_limit)
+{
+    const off_t nearly_full = 256 * MIB - 10;
+    char path[] = "/tmp/anyverbs-timeline-XXXXXX";
+    int file = mkstemp(path);
+    OK(timeline_join(path, true));
+    assert_int_equal(pwrite(file, TAIL, strlen(TAIL), nearly_full), strlen(TAIL));
+    append(path, ",\n{}", &(uint64_t){0});
+    off_t size = lseek(file, 0, SEEK_END);
+    char text[] = BATCH;
+    int error = timeline_append(path, text, strlen(text), &(uint64_t){0});
+    unlink(path);
+    assert_int_equal(error, -EFBIG);
+    assert_int_equal(lseek(file, 0, SEEK_END), size);
 }

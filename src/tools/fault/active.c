@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "tools/exit_lock.h"
 #include "tools/plain_name.h"
+#include "tools/scramble.h"
 
 struct active_rule {
     struct rule rule;
@@ -24,20 +25,11 @@ atomic_bool watched_targets[TARGET_COUNT];
 static struct lock lock;
 static struct active_rule rules[2 * MAX_RULES];
 static size_t rule_count;
-static atomic_bool has_fired;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `active` is being declared
 #define FOR_EACH_RULE(active)                                                                      \
     for (struct active_rule *active = rules; active < rules + rule_count; active++)
 // NOLINTEND(bugprone-macro-parentheses)
-
-/* The finisher of SplitMix64. */
-static uint64_t scramble(uint64_t value)
-{
-    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
-    return value ^ value >> 31;
-}
 
 /* It depends on nothing but the seed, the rule and the count, so other rules do not disturb it. */
 static uint64_t random_for(const struct active_rule *active)
@@ -113,7 +105,6 @@ static void count_firing(struct active_rule *active)
     if (active->score)
         atomic_fetch_add_explicit(&active->score->firings, 1, memory_order_relaxed);
     active->ended = rule_is_timed(rule) || (rule->nth && !rule->every);
-    has_fired = true;
 }
 
 /* A timed rule on a CQ that found none at its time waits for the first completion. */
@@ -194,11 +185,6 @@ uint64_t active_next_deadline(uint64_t now)
         deadline = min_u64(deadline, active->start);
     lock_release(&lock);
     return deadline;
-}
-
-bool active_has_fired(void)
-{
-    return has_fired;
 }
 
 void active_report_injected(void)

@@ -42,7 +42,6 @@ bool active_fire_timed(bool (*can_act)(const struct rule *rule), struct rule *fi
 /* When the next timed rule falls due after `now`, or NEVER. */
 uint64_t active_next_deadline(uint64_t now);
 
-bool active_has_fired(void);
 void active_report_injected(void);
 
 void active_before_fork(void);

@@ -42,7 +42,6 @@ static enum delivery take_letter(const struct letter *letter)
 
 static void *run_actor(UNUSED void *argument)
 {
-    pthread_detach(pthread_self());
     for (;;) {
         unsigned seen = wakings;
         struct letter letter;

@@ -85,8 +85,3 @@ void fault_context_closing(struct context *context)
     hardware_remove_context(context);
     control_unlock();
 }
-
-bool fault_has_struck(void)
-{
-    return active_has_fired();
-}

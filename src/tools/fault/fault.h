@@ -10,8 +10,6 @@ struct context;
 int fault_start(const struct settings *settings);
 int fault_context_opened(struct context *context); /* says nothing */
 void fault_context_closing(struct context *context);
-/* Whether any rule has fired in this process. */
-bool fault_has_struck(void);
 
 /* In the anyverbs command, around a run. Beginning checks the rules, and may set variables. */
 int fault_begin_run(const struct settings *settings);

@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "model/work_queue.h"
 #include "tools/status_names.h"
+#include "tools/verb_names.h"
 
 #define AWAITING_POLL "awaiting poll"
 
@@ -59,24 +59,9 @@ static void put_string(struct output *out, const char *text, size_t size)
     put(out, "\"");
 }
 
-static const char *opcode_name(unsigned opcode)
+static const char *operation_of(const struct record *record)
 {
-    static const char *const names[OPCODE_RECEIVE + 1] = {
-        [IBV_WR_RDMA_WRITE] = "RDMA_WRITE",
-        [IBV_WR_RDMA_WRITE_WITH_IMM] = "RDMA_WRITE_WITH_IMM",
-        [IBV_WR_SEND] = "SEND",
-        [IBV_WR_SEND_WITH_IMM] = "SEND_WITH_IMM",
-        [IBV_WR_RDMA_READ] = "RDMA_READ",
-        [IBV_WR_ATOMIC_CMP_AND_SWP] = "ATOMIC_CMP_AND_SWP",
-        [IBV_WR_ATOMIC_FETCH_AND_ADD] = "ATOMIC_FETCH_AND_ADD",
-        [IBV_WR_LOCAL_INV] = "LOCAL_INV",
-        [IBV_WR_BIND_MW] = "BIND_MW",
-        [IBV_WR_SEND_WITH_INV] = "SEND_WITH_INV",
-        [WR_FLUSH] = "FLUSH",
-        [IBV_WR_ATOMIC_WRITE] = "ATOMIC_WRITE",
-        [OPCODE_RECEIVE] = "RECV",
-    };
-    return names[opcode] ? names[opcode] : "?";
+    return record->opcode == OPCODE_RECEIVE ? "RECV" : opcode_name(record->opcode);
 }
 
 static void open_event(struct output *out, char phase)
@@ -95,7 +80,7 @@ static void open_slice_event(struct output *out, char phase, const char *inner_n
     if (inner_name)
         put(out, "\"%s\"", inner_name);
     else if (record->qpn)
-        put(out, "\"%s on QP 0x%06x\"", opcode_name(record->opcode), record->qpn);
+        put(out, "\"%s on QP 0x%06x\"", operation_of(record), record->qpn);
     else
         put(out, "\"RECV on an SRQ\"");
 }
@@ -125,9 +110,8 @@ static void put_process(struct output *out, const struct process_identity *proce
 
 static void put_qp_state(struct output *out)
 {
-    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
     const struct record *record = out->record;
-    const char *state = record->status < ARRAY_LENGTH(names) ? names[record->status] : "?";
+    const char *state = state_name(record->status);
     open_event(out, 'i');
     put(out, "\"s\":\"t\",\"cat\":\"qp\",\"name\":\"QP 0x%06x to %s\",\"args\":{\"state\":\"%s\"",
         record->qpn, state, state);
@@ -142,7 +126,7 @@ static void put_post(struct output *out)
     const struct record *record = out->record;
     open_slice_event(out, 'b', NULL);
     put(out, ",\"args\":{\"opcode\":\"%s\",\"wr_id\":\"0x%" PRIx64 "\",\"bytes\":%u",
-        opcode_name(record->opcode), record->wr_id, record->length);
+        operation_of(record), record->wr_id, record->length);
     put_qpn(out, "qp", record->qpn);
     put_qpn(out, "peer_qp", record->peer_qpn);
     put(out, "}}");

@@ -24,9 +24,8 @@ static void drain(void)
 
 static void *run_drainer(UNUSED void *argument)
 {
-    pthread_detach(pthread_self());
     struct timespec period = clock_span(DRAIN_PERIOD);
-    while (!own.shared->has_failed) {
+    for (;;) {
         nanosleep(&period, NULL);
         drain();
     }
