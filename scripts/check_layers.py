@@ -13,8 +13,8 @@ from typing import Iterator, Optional
 LAYERS = ("cli", "abi", "tools", "cm", "core", "model", "link", "fabric", "base")
 # Each folder in these is one implementation, and the files beside the folders are the interface.
 HAVE_IMPLEMENTATIONS = ("model", "link")
-# These put an adapter together, and so name its parts.
-ASSEMBLERS = (Path("core/adapter.c"), Path("core/adapter.h"))
+# It puts an adapter together, and so names the parts.
+ASSEMBLER = Path("core/adapter.c")
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 
@@ -31,7 +31,7 @@ def objection(file: Path, header: Path) -> Optional[str]:
         return f"{header} is in no layer"
     if LAYERS.index(other) < LAYERS.index(own):
         return f"{own} includes {header}, from a layer above it"
-    is_confined = implementation(file) or (own == "core" and file not in ASSEMBLERS)
+    is_confined = implementation(file) or (own == "core" and file != ASSEMBLER)
     if is_confined and implementation(header) not in (None, implementation(file)):
         return f"{header} is private to {implementation(header)}; use the interface of {other}"
     return None
