@@ -69,10 +69,19 @@ static void deliver(struct cm_agent *agent, const struct cm_peer *peer, unsigned
                     struct input *input)
 {
     uint8_t mad[CM_MAD_BYTES] = {0};
+    uint8_t kind = input_byte(input);
     input_read(input, mad, input_byte(input) + 1U);
-    struct cm_message message;
-    if (cm_decode(mad, &message) && owned[place] && step % 2) {
-        message.remote_id = owned[place]->local_id;
+    /* Mostly, it is made a message that the connection at `place` would take. */
+    if (step % 2 == 0) {
+        uint8_t valid[CM_MAD_BYTES];
+        struct cm_message message = {.kind = CM_REQ + kind % (CM_SIDR_REP - CM_REQ + 1)};
+        cm_encode(&message, valid);
+        memcpy(mad, valid, 18);
+        cm_decode(mad, &message);
+        if (message.kind == CM_REQ || message.kind == CM_SIDR_REQ)
+            cm_put_ip_header(&message, &(struct cm_ip_header){.source.version = 4});
+        if (owned[place])
+            message.remote_id = owned[place]->local_id;
         cm_encode(&message, mad);
     }
     cm_agent_receive(agent, peer, mad);

@@ -1,5 +1,6 @@
-/* Packets for live QPs of every type. The input says which fields to make valid, so that packets
- * get past the ICRC, the PSN and the key. AddressSanitizer guards the ends of the regions. */
+/* Packets for live QPs of every type. Unless the input says otherwise, their fields are made valid,
+ * so that they get past the ICRC, the PSN and the key. AddressSanitizer guards the regions' ends.
+ */
 #include <fcntl.h>
 
 #include "link/wire.h"
@@ -9,13 +10,14 @@
 enum { REGION_BYTES = 6000, DEPTH = 4, QKEY = 7, FIRST_PSN = PSN_MASK - 2 };
 
 enum step {
-    SEAL = 1 << 0,
-    FIX_NUMBERS = 1 << 1,
-    FIX_KEY = 1 << 2,
-    FILL_MTU = 1 << 3,
-    FROM_AFAR = 1 << 4,
-    POST = 1 << 5,
-    WAIT = 1 << 6,
+    KEEP_ICRC = 1 << 0,
+    KEEP_FORM = 1 << 1,
+    KEEP_NUMBERS = 1 << 2,
+    KEEP_KEY = 1 << 3,
+    KEEP_LENGTHS = 1 << 4,
+    FROM_AFAR = 1 << 5,
+    POST = 1 << 6,
+    WAIT = 1 << 7,
 };
 
 static struct qp *qps[4];
@@ -85,25 +87,55 @@ static void post(struct qp *qp, struct input *input)
         qp_post_send(qp, &send, &bad_send);
 }
 
-static void mend(struct frame *frame, const struct qp *qp, unsigned step)
+/* Gives the packet the QP's transport, and the least length that its opcode allows. */
+static void mend_form(const struct qp *qp)
+{
+    static const uint8_t services[] = {
+        [IBV_QPT_UC] = 0x20, [IBV_QPT_UD] = 0x60, [IBV_QPT_XRC_SEND] = 0xa0};
+    uint8_t *bth = arriving.bytes;
+    bth[0] = services[qp->transport] | (bth[0] & 0x1f);
+    bth[1] &= 0x80;
+    bth[2] = bth[3] = 0xff;
+    struct frame frame;
+    arriving.length = BTH_BYTES + ICRC_BYTES;
+    while (arriving.length < MAX_HEADER_BYTES + ICRC_BYTES &&
+           !frame_decode(bth, arriving.length, &frame))
+        arriving.length += 4;
+}
+
+static void mend_lengths(struct packet *packet, const struct qp *qp, struct input *input)
+{
+    uint32_t mtu = mtu_bytes(qp->attr.path_mtu ? qp->attr.path_mtu : MAX_MTU);
+    uint32_t chosen = input_byte(input) * 32U;
+    bool has_payload = packet->opcode <= PACKET_WRITE || packet->opcode == PACKET_READ_RESPONSE;
+    if (has_payload)
+        packet->length = (uint16_t)(packet->flags & PACKET_LAST ? min_u32(chosen, mtu) : mtu);
+    if (packet->opcode == PACKET_WRITE || packet->opcode == PACKET_READ)
+        packet->remote.total =
+            packet->flags & PACKET_LAST && has_payload ? packet->length : packet->length + chosen;
+}
+
+static void mend(struct frame *frame, const struct qp *qp, unsigned step, struct input *input)
 {
     struct packet *packet = &frame->packet;
-    if (step & FIX_NUMBERS) {
+    bool is_request = packet->opcode < PACKET_SKIP;
+    if (!(step & KEEP_NUMBERS)) {
+        uint32_t due = is_request ? qp->published->expected_psn : FIRST_PSN;
         packet->dest_qpn = qp->ibv.qp_num & QPN_MASK;
-        packet->psn = psn_add(FIRST_PSN, packet->psn >> 16);
+        packet->psn = psn_add(due, (uint32_t)((int8_t)packet->psn / 16));
         packet_set_srq(packet, srq->sink->ibv.qp_num);
         frame->bth_reserved &= 0x60;
     }
-    if ((step & FIX_KEY) && packet->transport == IBV_QPT_UD) {
+    if (!(step & KEEP_KEY) && packet->transport == IBV_QPT_UD) {
         packet->datagram.qkey = QKEY;
-    } else if ((step & FIX_KEY) && packet->opcode < PACKET_SKIP) {
+    } else if (!(step & KEEP_KEY) && is_request) {
         const struct mr *mr = packet->remote.key % 2 ? closed_region : open_region;
         packet->remote.key = mr->ibv.rkey;
         packet->remote.address =
-            (uintptr_t)mr->ibv.addr + (uint64_t)(int16_t)packet->remote.address;
+            (uintptr_t)mr->ibv.addr + (uint64_t)((int16_t)packet->remote.address / 4);
     }
-    if ((step & FILL_MTU) && packet->length > 0)
-        packet->length = (uint16_t)mtu_bytes(qp->attr.path_mtu ? qp->attr.path_mtu : MAX_MTU);
+    if (!(step & KEEP_LENGTHS))
+        mend_lengths(packet, qp, input);
 }
 
 static void deliver(const struct qp *qp, unsigned step, struct input *input)
@@ -112,9 +144,11 @@ static void deliver(const struct qp *qp, unsigned step, struct input *input)
     arriving = (struct wire_packet){
         .envelope = {step & FROM_AFAR ? gid_of_ipv4(htobe32(0xc0000201)) : *own, *own, ROCE_PORT, 0,
                      0, 1},
-        .length = input_byte(input),
+        .length = input_byte(input) % 64,
     };
     input_read(input, arriving.bytes, arriving.length);
+    if (!(step & KEEP_FORM))
+        mend_form(qp);
 
     /* A copy of the exact size, so that reading past a packet's end is caught. */
     uint8_t *exact = malloc(arriving.length);
@@ -122,13 +156,13 @@ static void deliver(const struct qp *qp, unsigned step, struct input *input)
     memcpy(exact, arriving.bytes, arriving.length);
     struct frame frame;
     if (frame_decode(exact, arriving.length, &frame)) {
-        mend(&frame, qp, step);
+        mend(&frame, qp, step, input);
         size_t header_bytes = frame_encode(&frame, arriving.bytes);
         MUST(header_bytes > 0);
         arriving.length = (uint32_t)header_bytes + round_up(frame.packet.length, 4) + ICRC_BYTES;
     }
     free(exact);
-    if ((step & SEAL) && arriving.length >= BTH_BYTES + ICRC_BYTES)
+    if (!(step & KEEP_ICRC) && arriving.length >= BTH_BYTES + ICRC_BYTES)
         icrc_seal(&arriving.envelope, arriving.bytes, arriving.length);
     has_arrived = true;
 }
