@@ -14,7 +14,8 @@ static void *run_client(void *unused)
         usleep(2000);
         must(post_receive(&client, part_of(&client, 0, 64)), "post a receive");
         must(post_send(&client, part_of(&client, 64, 64)), "post a request");
-        must(complete(&client) && complete(&client) ? 0 : EIO, "get a reply");
+        for (int left = 2; left > 0; left--)
+            must(complete(&client) ? 0 : EIO, "get a reply");
     }
     return unused;
 }

@@ -81,7 +81,8 @@ struct tool {
     /* The CQ is no longer armed, and its event is on its way. */
     void (*notifying)(struct cq *cq);
 
-    /* Before ibv_modify_qp does anything; also under the control lock. */
+    /* These two come before the call does anything; also under the control lock. */
+    void (*cq_resizing)(struct cq *cq);
     void (*qp_modifying)(struct qp *qp);
     /* After ibv_modify_qp, whether or not it was refused; also under the control lock. */
     void (*qp_modified)(struct qp *qp, enum ibv_qp_state from, const struct ibv_qp_attr *attr,

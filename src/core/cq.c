@@ -241,6 +241,7 @@ static int resize_locked(struct cq *cq, int entries)
     struct engine *engine = engine_enter(&cq->home);
     if (!engine)
         return -EIO;
+    HOOK(cq_resizing, cq);
     int error = cq->model->cq_resize(&cq->driver, entries);
     if (!error && cq->model->cq_finish_resize) {
         engine_unlock(engine);

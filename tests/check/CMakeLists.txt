@@ -12,8 +12,18 @@ endfunction()
 
 find_package(Threads REQUIRED)
 file(GLOB bugs CONFIGURE_DEPENDS ${examples}/bugs/*.c)
-foreach(source IN LISTS bugs ITEMS post_and_poll.c)
+foreach(source IN LISTS bugs ITEMS mistakes.c post_and_poll.c)
   get_filename_component(name ${source} NAME_WE)
   add_example(check_${name} ${source})
 endforeach()
+set_target_properties(check_mistakes PROPERTIES ENABLE_EXPORTS ON)
 add_example(check_race ${examples}/race.c)
+
+add_python_tests(check test_bugs.py test_forms.py test_runs.py test_stock.py)
+# With EVERY_CLIENT set. Each program has a shorter limit of its own.
+set_tests_properties(check.Stock PROPERTIES TIMEOUT 1200)
+
+# The tutorial's compiler command has no sanitizer.
+if(NOT ANYVERBS_SANITIZE)
+  add_python_tests(check test_tutorial.py)
+endif()

@@ -118,6 +118,20 @@ static void hurry(struct qp *qp)
     }
 }
 
+/* So does resizing a CQ. */
+static void cq_resizing(struct cq *cq)
+{
+    struct list *timers = &home_engine(&cq->home)->timers.running;
+    for (struct list *node = timers->next; node != timers;) {
+        struct timer *timer = CONTAINER_OF(node, struct timer, node);
+        node = node->next;
+        if (timer->expired == release_sends) {
+            hurry(CONTAINER_OF(timer, struct qp_chaos, timer)->qp);
+            node = timers->next; /* sending may have stopped any other timer */
+        }
+    }
+}
+
 static void qp_resetting(struct qp *qp, UNUSED bool destroying)
 {
     hurry(qp);
@@ -256,6 +270,7 @@ int chaos_start(const struct settings *settings)
         .limits_poll = limits_poll,
         .polled = polled,
         .notifying = notifying,
+        .cq_resizing = cq_resizing,
         .qp_modifying = hurry,
         .qp_resetting = qp_resetting,
         .object_added = object_added,

@@ -104,7 +104,7 @@ static void limits_poll(struct cq *cq, UNUSED int *count)
     late_reading_release_all(home_engine(&cq->home));
 }
 
-static void armed(struct cq *cq)
+static void release_sends(struct cq *cq)
 {
     late_reading_release_all(home_engine(&cq->home));
 }
@@ -142,7 +142,8 @@ int check_start(const struct settings *settings)
         .limits_poll = limits_poll,
         .polled = check_polled,
         .about_to_arm = check_arming,
-        .armed = armed,
+        .armed = release_sends,
+        .cq_resizing = release_sends,
         .notifying = check_notifying,
         .qp_modifying = late_reading_release,
         .qp_modified = check_qp_modified,

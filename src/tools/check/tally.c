@@ -109,7 +109,7 @@ static bool print_summary(const char *whose)
     uint64_t warnings = 0;
     for (size_t i = 0, used = 0; i < MISTAKE_COUNT; i++) {
         uint64_t count = tally->counts[i];
-        *(is_error(i) ? &errors : &warnings) += count;
+        *(is_error((enum mistake)i) ? &errors : &warnings) += count;
         if (count)
             used += (size_t)snprintf(list + used, sizeof list - used, "%s %" PRIu64 " %s",
                                      used ? "," : ":", count, names[i]);

@@ -1,0 +1,104 @@
+"""examples/bugs: each program draws its report, and none once it is fixed."""
+
+import re
+import unittest
+
+from checking import ROOT, outcome
+
+BUGS = ROOT / "examples/bugs"
+HEX = "0x[0-9a-f]+"
+# The severity, the numbers in the report, and words of a line of the example that a stack reaches.
+EXPECTED = {
+    "bad-lkey": ("error", f"uses 64 bytes at ({HEX}) .* 4096 bytes at \\1, has been deregistered",
+                 "post_send("),
+    "bad-rkey": ("error", f"uses 64 bytes .* 4096 bytes at {HEX}, ends 4 bytes too soon",
+                 "post_write("),
+    "bad-transition": ("error", "from INIT to RTR: the mask lacks IBV_QP_MIN_RNR_TIMER\n",
+                       "ibv_modify_qp("),
+    "buffer-modified": ("warning", f"the 64 bytes at {HEX} of the SEND", "post_send("),
+    "cq-overrun": ("error", "it holds 7 entries, and its 1 QP can have 32", "post_write("),
+    "leak": ("warning", "anyverbs0 is closed with live objects: 1 PD, 1 region\n",
+             "ibv_close_device("),
+    "lkey-as-rkey": ("error", f"that is the region's lkey, and its rkey is {HEX}", "post_write("),
+    "missed-completion": ("warning", "has 1 completion from before it was armed",
+                          "ibv_req_notify_cq("),
+    "missing-grh": ("warning", "connected by LID 1 and no GID", "ibv_modify_qp("),
+    "over-ack": ("error", "3 acknowledgements .* taken 1 completion event", "ibv_ack_cq_events("),
+    "post-refused": ("warning", r"ENOMEM: all of the queue's 16 slots \(max_recv_wr\)",
+                     "post_receive("),
+    "psn-mismatch": ("error", f"expects PSN 0x1000, but QP {HEX} starts with PSN 0x2000",
+                     "open_pair("),
+    "qkey-mismatch": ("warning", "Q_Key is 0 and not 0x11111111", "open_pair("),
+    "recv-too-small": ("error", "has 64 bytes, but .* needs 104: 40 for the GRH", "post_receive("),
+    "rnr-exceeded": ("error", r"in 1 attempt \(rnr_retry is 0\)", "post_send("),
+    "sge-overhang": ("warning", "offers 4096 bytes .* ends 16 bytes sooner", "post_receive("),
+    "sq-deadlock": ("error", "wr_id 17 .* none of the 16 requests", "post(&sender"),
+    "unacked-events": ("warning", "taken 1 completion event, and 1 is not acknowledged",
+                       "close_endpoint(&receiver"),
+    "unmapped-memory": ("error", "uses 64 bytes .* has been unmapped", "post_receive("),
+    "wait-unarmed": ("warning", "no CQ of that channel is armed", "get_event("),
+}
+HANGING = {"missed-completion", "qkey-mismatch", "unacked-events", "wait-unarmed"}
+
+
+class Examples:
+    def check_bug(self, name, options=""):
+        severity = EXPECTED[name][0]
+        result = outcome(name, f"--check {options}", hangs=name in HANGING)
+        self.assertEqual(set(result.reports()), {f"{severity}[{name}]"}, result.output)
+        status = None if name in HANGING else 66 if severity == "error" else 0
+        self.assertEqual(result.status, status, result.output)
+        return result.output
+
+    def check_twin(self, name, options=""):
+        result = outcome(f"{name} fixed", f"--check {options}")
+        self.assertEqual(result.status, 0, result.output)
+        self.assertIn("anyverbs: check found 0 errors and 0 warnings\n", result.output)
+        self.assertNotRegex(result.output, "status|failed")
+
+
+class ExamplesTest(Examples, unittest.TestCase):
+    def test_each_name_has_an_example_and_a_row_in_the_manual(self):
+        refusal = outcome("true", "--suppress nothing").output
+        names = set(re.search("the names are (.*)", refusal)[1].split(", "))
+        self.assertEqual(names, set(EXPECTED))
+        self.assertEqual(names, {path.stem for path in BUGS.glob("*.c")})
+        rows = re.findall(r"(?m)^\| `([\w-]+)` \| (\w+) \|", (ROOT / "docs/check.md").read_text())
+        self.assertEqual(dict(rows), {name: row[0] for name, row in EXPECTED.items()})
+
+    def test_each_bug_is_told_with_its_numbers_and_its_line(self):
+        for name, (_, numbers, call) in EXPECTED.items():
+            with self.subTest(name):
+                output = self.check_bug(name)
+                self.assertRegex(output, numbers)
+                source = (BUGS / f"{name}.c").read_text().splitlines()
+                lines = re.findall(rf"(?m)^    #\d+ main .*/{name}\.c:(\d+)$", output)
+                self.assertIn(call, "".join(source[int(line) - 1] for line in lines), output)
+                self.assertRegex(output, r"(?m)^    #\d+ \w+ .*/endpoint\.h:\d+$")
+
+    def test_each_twin_draws_nothing(self):
+        for name in EXPECTED:
+            with self.subTest(name):
+                self.check_twin(name)
+
+
+class ElsewhereTest(Examples, unittest.TestCase):
+    def test_what_each_model_does_its_own_way(self):
+        for model in "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt":
+            for name in "bad-lkey", "rnr-exceeded":
+                with self.subTest(model=model, name=name):
+                    self.check_bug(name, f"--model {model}")
+                    self.check_twin(name, f"--model {model}")
+            with self.subTest(model=model):
+                result = outcome("mistakes overrun_any_cq", f"--check --model {model}", True)
+                self.assertEqual(result.reports(), ["error[cq-overrun]"], result.output)
+
+    def test_over_the_wire(self):
+        for name in "bad-rkey", "psn-mismatch", "recv-too-small", "rnr-exceeded":
+            with self.subTest(name):
+                self.check_bug(name, "--wire")
+                self.check_twin(name, "--wire")
+
+    def test_an_address_without_a_grh_is_right_on_infiniband(self):
+        self.assertEqual(outcome("missing-grh", "--check --link-layer infiniband"),
+                         (0, "anyverbs: check found 0 errors and 0 warnings\n"))

@@ -1,0 +1,90 @@
+"""The forms of each mistake in mistakes.c."""
+
+import contextlib
+import re
+import unittest
+
+from checking import finish, fresh_fabric, outcome
+from harness.processes import Process
+
+FORMS = {
+    "rkey_as_lkey": r"error\[bad-lkey\].* that is the region's rkey",
+    "lkey_of_another_domain": r"error\[bad-lkey\].* is in another protection domain",
+    "send_from_before_the_region": r"error\[bad-lkey\].* starts 3 bytes later",
+    "receive_without_local_write": r"error\[bad-lkey\]: the receive.* lacks IBV_ACCESS_LOCAL_WRITE",
+    "long_message_to_short_receive": r"error\[recv-too-small\].* has 99999 bytes.* has 100000",
+    "send_from_lost_memory": r"error\[unmapped-memory\]: the SEND.* 100000 bytes",
+    "write_to_lost_memory": r"error\[unmapped-memory\]: a WRITE.* 100000 bytes",
+    "read_from_lost_memory": r"error\[unmapped-memory\]: a READ.* 100000 bytes",
+    "read_without_the_regions_right": r"error\[bad-rkey\].* lacks IBV_ACCESS_REMOTE_READ",
+    "atomic_without_the_qps_right": r"error\[bad-rkey\].*REMOTE_ATOMIC, which the qp_access_flags",
+    "write_with_nothing_filled_in": r"error\[bad-rkey\].* at 0 with rkey 0, but no region",
+    "too_much_inline": r"warning\[post-refused\].* 2000 bytes inline, and max_inline_data is 16",
+    "full_of_signaled_sends": r"warning\[post-refused\].* 16 of the send queue's 16 slots",
+    "send_too_early": r"warning\[post-refused\].* EINVAL: the QP is in INIT",
+    "skip_a_state": r"error\[bad-transition\].* from INIT to RTS: there is no such move",
+    "extra_attributes": r"error\[bad-transition\].* must not have IBV_QP_QKEY \| IBV_QP_SQ_PSN",
+    "too_many_reads": r"error\[bad-transition\].*max_dest_rd_atomic is 200, .* from 0 to 16",
+    "psn_behind": r"error\[psn-mismatch\].* expects PSN 0x6, .* starts with PSN 0x5",
+    "handle_without_grh": r"warning\[missing-grh\]: an address handle has LID 1",
+    "async_event_twice": r"error\[over-ack\].* 2 acknowledgements .* taken 1 asynchronous",
+}
+HANGING_FORMS = {
+    "wait_in_poll": r"warning\[wait-unarmed\].* has 1 completion waiting",
+    "wait_in_select": r"warning\[wait-unarmed\].* has 1 completion waiting",
+    "wait_in_epoll": r"warning\[wait-unarmed\].* has 1 completion waiting",
+    "miss_in_epoll": r"warning\[missed-completion\].* nothing has polled it",
+    "async_event_never": r"warning\[unacked-events\]: destroying QP.* 1 asynchronous event",
+}
+
+
+class FormsTest(unittest.TestCase):
+    def check(self, result, report):
+        self.assertRegex(result.output, report)
+        self.assertEqual(len(set(result.reports())), 1, result.output)
+
+    def test_each_is_explained(self):
+        for form, report in FORMS.items():
+            with self.subTest(form):
+                result = outcome(f"mistakes {form}")
+                self.check(result, report)
+                self.assertEqual(result.status, 66 if report.startswith("error") else 0)
+
+    def test_a_hang_is_reported_while_it_lasts_and_a_pause_is_not(self):
+        with fresh_fabric() as fabric, contextlib.ExitStack() as stack:
+            processes = {form: stack.enter_context(Process(fabric.command(f"mistakes {form}")))
+                         for form in (*HANGING_FORMS, "wait_for_something_else")}
+            for form, report in HANGING_FORMS.items():
+                with self.subTest(form):
+                    result = finish(processes[form], hangs=True)
+                    self.check(result, report)
+                    self.assertIsNone(result.status)
+            self.assertEqual(finish(processes["wait_for_something_else"]),
+                             (0, "anyverbs: check found 0 errors and 0 warnings\n"))
+
+    def test_an_error_entry_keeps_only_its_valid_fields(self):
+        self.assertIn("status 5, own QP 1, opcode 0xbdbdbdbd, byte_len 0xbdbdbdbd\n",
+                      outcome("mistakes read_an_error_entry").output)
+
+    def test_the_stack_is_that_of_the_failed_post(self):
+        output = outcome("mistakes late_in_a_shared_helper").output
+        self.assertRegex(output, r"post_for_either .*mistakes\.c:\d+\n    #\d guilty_caller ")
+        self.assertNotIn("innocent_caller", output)
+
+    def test_both_processes_report_a_bad_rkey(self):
+        result = outcome("mistakes stale_rkey_between_processes")
+        self.assertRegex(result.output, "a WRITE from QP .* has been deregistered")
+        self.assertRegex(result.output, "the RDMA_WRITE .* no region of the peer's has that key")
+        self.assertEqual(len(set(re.findall(r"process (\d+)", result.output))), 2)
+        self.assertIn("check found 2 errors and 0 warnings: 2 bad-rkey\n", result.output)
+
+    def test_an_injected_failure_is_no_mistake(self):
+        rules = {"send_twice": ("on=send,do=LOC_PROT_ERR", "on=send,do=RNR_RETRY_EXC_ERR",
+                                "on=recv,do=LOC_LEN_ERR", "on=recv,do=LOC_PROT_ERR"),
+                 "write_twice": ("on=write,do=REM_ACCESS_ERR", "on=write,do=REM_INV_REQ_ERR")}
+        for form in rules:
+            for rule in rules[form]:
+                with self.subTest(rule):
+                    result = outcome(f"mistakes {form}", f"--check --fault {rule},nth=2")
+                    self.assertRegex(result.output, r"status \d+: ")
+                    self.assertEqual((result.status, result.reports()), (0, []), result.output)

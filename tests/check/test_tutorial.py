@@ -1,0 +1,34 @@
+"""Types the commands of docs/tutorial.md."""
+
+import re
+import unittest
+
+from checking import ROOT, finish, fresh_fabric, in_shell
+
+
+def as_pattern(shown):
+    """Lets numbers, directories and the lines that the tutorial leaves out vary."""
+    lines = (r"(?:.*\n)*?" if line.strip() == "..." else
+             re.sub(r"\d+", r"\\d+", re.escape(line)).replace("/home/you/", r".*/") + "\n"
+             for line in shown.splitlines())
+    return "".join(lines)
+
+
+class TutorialTest(unittest.TestCase):
+    def test_each_command_prints_what_the_tutorial_shows(self):
+        text = "".join(re.findall(r"(?s)```console\n(.*?)```",
+                                  (ROOT / "docs/tutorial.md").read_text()))
+        steps = re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", text)
+        self.assertGreater(len(steps), 5)
+        with fresh_fabric() as fabric:
+            (fabric.directory / "examples").symlink_to(ROOT / "examples")
+            for command, shown in steps:
+                # The bug may strike without --chaos too, as the tutorial says: but seldom.
+                attempts = 5 if "--chaos" not in command and "./race" in command else 1
+                for _ in range(attempts):
+                    with in_shell(fabric, f"exec 2>&1; {command}") as shell:
+                        output = finish(shell).output
+                    if re.fullmatch(as_pattern(shown), output):
+                        break
+                else:
+                    self.fail(f"$ {command}\n{output}is not\n{shown}")
