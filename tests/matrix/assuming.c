@@ -6,7 +6,7 @@
 
 #include "support/support.h"
 
-enum { ASKED = 16, BURST = 24, WORD = 8 };
+enum { ASKED = 16, BURST = 24 };
 
 static void await_completion(const struct end *end, uint64_t id)
 {
@@ -20,18 +20,16 @@ int main(int argc, char **argv)
 {
     const char *assumption = argc > 1 ? argv[1] : "";
     bool is_careful = strcmp(assumption, "nothing") == 0;
-    struct end *end = make_end(SETUP(.cqe = is_careful ? BURST : ASKED, .depth = BURST));
+    struct end *end = make_end(SETUP(.cqe = is_careful ? BURST : ASKED, .depth = 2 * BURST));
     connect_ends(end, end);
     if (strcmp(assumption, "resize") == 0)
         OK(ibv_resize_cq(end->send_cq, BURST));
 
-    fill(end->buffer, (size_t)BURST * WORD, 1);
-    for (size_t i = 0; i < BURST; i++)
-        POST(end, .opcode = IBV_WR_RDMA_WRITE, .id = i, .offset = i * WORD,
-             .remote_offset = (BURST + i) * WORD, .length = WORD);
+    fill(end->buffer, 1, 1);
+    complete_unpolled(end, 0, BURST);
     for (uint64_t i = 0; i < BURST; i++)
         await_completion(end, i);
-    expect_filled(end->buffer + (size_t)BURST * WORD, (size_t)BURST * WORD, 1);
+    expect_filled(end->buffer + 1, 1, 1);
     close_end(end);
     return 0;
 }

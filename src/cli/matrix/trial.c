@@ -19,7 +19,6 @@
 #include "cli/environment.h"
 #include "cli/inside/waits.h"
 #include "cli/memory.h"
-#include "cli/process_status.h"
 
 /* For the summary of --check, and for the command's own cleaning up. */
 #define TIME_TO_TERMINATE (2 * SECOND)
@@ -110,9 +109,9 @@ static int kill_children(void)
     int count = 0;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct process_status status;
-        if (pid > 0 && process_status_read(pid, &status) && status.parent == getpid() &&
-            kill(pid, SIGKILL) == 0)
+        siginfo_t state;
+        bool is_child = pid > 0 && waitid(P_PID, pid, &state, WEXITED | WNOHANG | WNOWAIT) == 0;
+        if (is_child && kill(pid, SIGKILL) == 0)
             count += waitpid(pid, NULL, 0) == pid;
     }
     closedir(processes);
