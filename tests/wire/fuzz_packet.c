@@ -151,7 +151,7 @@ static void deliver(const struct qp *qp, unsigned step, struct input *input)
         mend_form(qp);
 
     /* A copy of the exact size, so that reading past a packet's end is caught. */
-    uint8_t *exact = malloc(arriving.length);
+    uint8_t *exact = malloc(max_u32(arriving.length, 1));
     MUST(exact);
     memcpy(exact, arriving.bytes, arriving.length);
     struct frame frame;

@@ -41,7 +41,8 @@ class AddressTest(Options):
         [host] = self.connect(1)
         holder = host.serve("ibv_rc_pingpong")
         other_fabric = self.enter(user_fabric())
-        self.expect_refused(host, None, "port 4791 of 192.0.2.1: Address already in use", other_fabric)
+        self.expect_refused(host, None, "port 4791 of 192.0.2.1: Address already in use",
+                            other_fabric)
         # A program that got its settings some other way is told as it opens the device.
         late = host.start(f"env ANYVERBS_ADDRESS={host.address} ibv_devinfo", "", other_fabric)
         wait_until(lambda: late.child.poll() is not None)
@@ -62,7 +63,8 @@ class AddressTest(Options):
     def test_two_fabrics_on_one_host(self):
         [host] = self.connect(1)
         server = host.serve("rping -s -C 3 -a 127.0.0.2", "--address 127.0.0.2")
-        client = host.start("rping -c -V -C 3 -a 127.0.0.2", "--address 127.0.0.3", self.enter(user_fabric()))
+        client = host.start("rping -c -V -C 3 -a 127.0.0.2", "--address 127.0.0.3",
+                            self.enter(user_fabric()))
         wait_for_success(server, client)
         self.assertGreater(host.roce_bytes(), 0)
 
@@ -115,14 +117,17 @@ class CaptureTest(Options):
         for _ in range(2):
             (host.fabric.directory / "fabric/ports").unlink(missing_ok=True)
             wait_for_success(host.serve(f"{line} -s", options), host.start(f"{line} -c", options))
-        packets = dissect(path, "_ws.col.Info", "infiniband.bth.destqp", "infiniband.bth.psn", "_ws.malformed")
+        packets = dissect(path, "_ws.col.Info", "infiniband.bth.destqp", "infiniband.bth.psn",
+                          "_ws.malformed")
         self.assertFalse([packet for packet in packets if packet[3]])
         summaries = [packet[0] for packet in packets]
         for message in "ConnectRequest", "ConnectReply", "ReadyToUse":
             self.assertEqual(sum(message in summary for summary in summaries), 1, summaries)
         # On a busy machine a packet may be sent twice.
-        for kind in "Read Request", "Read Response First", "Read Response Last", "Write First", "Write Last":
-            self.assertEqual(len({packet[2] for packet in packets if kind in packet[0]}), 2, summaries)
+        for kind in ("Read Request", "Read Response First", "Read Response Last", "Write First",
+                     "Write Last"):
+            psns = {packet[2] for packet in packets if kind in packet[0]}
+            self.assertEqual(len(psns), 2, summaries)
 
     def test_scapy_finds_the_same_icrc(self):
         from scapy.contrib.roce import BTH
@@ -160,8 +165,8 @@ class TwoFabricsTest(Network):
         for fabric in fabrics:
             processes.append(host.start("rping -c -V -C 200 -a 127.0.0.1", "--pcap x.pcap", fabric))
         wait_for_success(*processes)
-        first, second = ({address for packet in dissect(fabric.directory / "x.pcap", "ip.src", "ip.dst")
-                          for address in packet} for fabric in fabrics)
+        first, second = (set(sum(dissect(fabric.directory / "x.pcap", "ip.src", "ip.dst"), ()))
+                         for fabric in fabrics)
         self.assertEqual((len(first), len(second)), (1, 1))
         self.assertNotEqual(first, second)
 

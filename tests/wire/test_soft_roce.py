@@ -11,10 +11,12 @@ from hosts import ADMIN_ENVIRONMENT, Network
 GUEST_ADDRESS = "192.0.2.2"
 # Starts each script that appears in the directory which the guest shares.
 AGENT = """touch up; n=0; while :; do
-    if [ -e $n.sh ]; then (sh $n.sh >$n.out 2>&1; echo $? >$n.end; mv $n.end $n.status) & n=$((n + 1))
-    else sleep 0.05; fi
+    until [ -e $n.sh ]; do sleep 0.1; done
+    (sh $n.sh >$n.out 2>&1; echo $? >$n.end; mv $n.end $n.status) &
+    n=$((n + 1))
 done"""
-LISTENING = "until grep -q ':4853 .* 0A ' /proc/net/tcp* || rdma resource show cm_id | grep -q LISTEN; do :; done"
+LISTENING = """until grep -q ':4853 .* 0A ' /proc/net/tcp* || rdma resource show cm_id | grep LISTEN
+do sleep 0.1; done"""
 
 
 class Guest:
@@ -60,7 +62,8 @@ class SoftRoceTest(Network):
         output = self.guest.finish(
             self.guest.start(f"{line} {client_flags.format(self.host.address)}"), server)
         wait_for_success(server)
-        self.assertNotRegex(client.output() + server.output() + output, "invalid data|mismatch|anyverbs:")
+        self.assertNotRegex(client.output() + server.output() + output,
+                            "invalid data|mismatch|anyverbs:")
         return client.output(), output
 
     def test_stock_programs(self):
@@ -71,12 +74,13 @@ class SoftRoceTest(Network):
                 self.assertRegex(output, r"\b50 iters in")
         for output in self.both_ways("rping -V -C 5 -S 30000", "-s -a {}", "-c -v -a {}"):
             self.assertEqual(output.count("ping data: rdma-ping-"), 5)
-        for program, size in (("ib_send_bw", 65536), ("ib_write_bw", 300000), ("ib_read_bw", 300000),
-                              ("ib_atomic_bw", 8), ("ib_atomic_lat -A CMP_AND_SWAP", 8)):
+        for program, size in (("ib_send_bw", 65536), ("ib_write_bw", 300000),
+                              ("ib_read_bw", 300000), ("ib_atomic_bw", 8),
+                              ("ib_atomic_lat -A CMP_AND_SWAP", 8)):
             flags = "" if "atomic" in program else f"-s {size}"
             # perftest takes its peer's limit on READs, and Soft-RoCE's is above ours.
             flags += " -o 16" if "read" in program or "atomic" in program else ""
             for output in self.both_ways(f"{program} -F -x 1 -n 20 {flags}"):
                 self.assertEqual(perftest.results(output)[0]["bytes"], size, output)
-        errors = self.host.run("cat /sys/class/infiniband/anyverbs0/ports/1/counters/port_rcv_errors")
-        self.assertEqual(errors, "0\n")
+        counters = "/sys/class/infiniband/anyverbs0/ports/1/counters"
+        self.assertEqual(self.host.run(f"cat {counters}/port_rcv_errors"), "0\n")

@@ -82,7 +82,8 @@ class SmallBufferTest(Network):
             server.fabric.directory.chmod(0o755)
             line = (f"sh -c 'LD_PRELOAD=$LD_PRELOAD:{shim} exec $0 \"$@\"' "
                     f"{program} -F -s 1048576 -n 100")
-            self.assertEqual(perftest.results(run_across(server, client, line).client)[0]["iterations"], 100)
+            _, output = run_across(server, client, line)
+            self.assertEqual(perftest.results(output)[0]["iterations"], 100)
         # Only a packet that is sent again, for a peer that was merely slow, can find no room.
         for host in server, client:
             counts = self.udp(host)
@@ -132,7 +133,8 @@ class SharedAddressTest(Network):
             time.sleep(0.06)
             self.expect_all_working()
         for pair in self.pairs:
-            others = [process.child.pid for other in self.pairs if other != pair for process in other]
+            others = [process.child.pid for other in self.pairs if other != pair
+                      for process in other]
             for pid in others:
                 os.kill(pid, signal.SIGSTOP)
             expect_progress(pair[1])

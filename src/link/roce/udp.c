@@ -24,7 +24,7 @@ static void add_note(struct msghdr *header, int level, int type, const void *val
     header->msg_controllen += CMSG_SPACE(bytes);
 }
 
-static struct msghdr header_for(struct attachments *attachments, uint8_t *bytes, size_t length)
+static struct msghdr header_for(struct attachments *attachments, void *bytes, size_t length)
 {
     attachments->body = (struct iovec){bytes, length};
     return (struct msghdr){.msg_name = &attachments->address,
@@ -94,11 +94,12 @@ int udp_receive(const struct udp_socket *socket, struct train *trains, int count
     struct mmsghdr messages[TRAINS_PER_CALL];
     struct attachments attachments[TRAINS_PER_CALL];
     for (int i = 0; i < count; i++) {
-        messages[i].msg_hdr = header_for(&attachments[i], trains[i].bytes, TRAIN_ROOM);
+        attachments[i].address = (union udp_address){0};
+        messages[i] = (struct mmsghdr){header_for(&attachments[i], trains[i].bytes, TRAIN_ROOM), 0};
         messages[i].msg_hdr.msg_controllen = sizeof attachments[i].notes;
     }
     int received = transfer(SYS_recvmmsg, socket->fd, messages, count);
-    for (int i = 0; i < received; i++) {
+    for (int i = 0; i < received && i < count; i++) {
         struct train *train = &trains[i];
         const union udp_address *from = &attachments[i].address;
         train->length = train->packet_bytes = messages[i].msg_len;
