@@ -19,7 +19,8 @@ static struct answer on_request(struct qp *qp, const struct packet *packet, cons
     bool held = packet->opcode != PACKET_SEND && windows_hold(qp->adapter);
     struct answer answer = responder_on_request(qp, packet, payload);
     windows_release(qp->adapter, held);
-    HOOK(request_answered, qp, packet, &answer);
+    /* Hooks get copies, so that the answer can stay in a register. */
+    HOOK(request_answered, qp, packet, &(struct answer){answer.kind, answer.rnr_timer, answer.psn});
     return answer;
 }
 
@@ -46,9 +47,12 @@ static struct answer on_packet(struct link_client *client, const struct packet *
         return DROPPED;
 
     struct qp *qp = qp_of_driver(driver);
+    if (hooks_are_on()) {
+        struct answer imposed = ACCEPTED;
+        if (HOOK_ANY(intercepts, qp, packet, &imposed))
+            return imposed;
+    }
     struct answer answer = ACCEPTED;
-    if (HOOK_ANY(intercepts, qp, packet, &answer))
-        return answer;
     if (LIKELY(packet->opcode <= PACKET_SKIP))
         answer = on_request(qp, packet, payload);
     else if (packet->opcode == PACKET_ANSWER)

@@ -115,9 +115,9 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
 }
 
 /* The packet that carries a connected QP's WQE from `offset` on, without its length. Returned
- * from a call, it would be copied in wider pieces than it was stored in, which stalls. */
-static ALWAYS_INLINE struct packet request_packet(const struct qp *qp, const struct send_wqe *wqe,
-                                                  uint32_t offset)
+ * by value, it would be copied in wider pieces than it was stored in, which stalls. */
+static ALWAYS_INLINE void make_request(struct packet *packet, const struct qp *qp,
+                                       const struct send_wqe *wqe, uint32_t offset)
 {
     static const uint8_t packet_opcodes[] = {
         [IBV_WR_RDMA_WRITE] = PACKET_WRITE,
@@ -132,17 +132,16 @@ static ALWAYS_INLINE struct packet request_packet(const struct qp *qp, const str
         [IBV_WR_ATOMIC_WRITE] = PACKET_ATOMIC_WRITE,
     };
     uint32_t psn = psn_add(wqe->first_psn, offset >> mtu_shift(qp->attr.path_mtu));
-    struct packet packet = qp_packet(qp, packet_opcodes[wqe->opcode], psn);
+    *packet = qp_packet(qp, packet_opcodes[wqe->opcode], psn);
     if (UNLIKELY(qp->requester.next == qp->requester.opening && offset == 0))
-        packet.flags = PACKET_OPENING;
+        packet->flags = PACKET_OPENING;
     if (UNLIKELY(qp->is_iwarp))
-        packet.flags |= PACKET_ANY_PSN;
+        packet->flags |= PACKET_ANY_PSN;
     if (UNLIKELY(qp->transport == IBV_QPT_XRC_SEND))
-        packet_set_srq(&packet, wqe->srq_number);
-    packet.remote.address = wqe->remote.address + offset;
-    packet.remote.key = wqe->remote.key;
-    packet.remote.total = wqe->length - offset;
-    return packet;
+        packet_set_srq(packet, wqe->srq_number);
+    packet->remote.address = wqe->remote.address + offset;
+    packet->remote.key = wqe->remote.key;
+    packet->remote.total = wqe->length - offset;
 }
 
 static ALWAYS_INLINE void mark_last(struct packet *packet, const struct send_wqe *wqe)
@@ -185,7 +184,7 @@ static bool send_packet(struct qp *qp, const struct packet *packet, const struct
 
 /* Each of the next functions returns whether the whole WQE has gone. */
 
-static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
+FLATTEN static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
 {
     uint32_t *offset = &qp->requester.offset;
     do {
@@ -195,7 +194,8 @@ static bool send_fragments(struct qp *qp, struct send_wqe *wqe)
         if ((UNLIKELY(qp->route.window) && !pacing_admits(qp, wqe, &length)) ||
             !load(qp, wqe, *offset, length, &buffers))
             return false;
-        struct packet packet = request_packet(qp, wqe, *offset);
+        struct packet packet;
+        make_request(&packet, qp, wqe, *offset);
         packet.length = (uint16_t)length;
         packet.flags |= *offset == 0 ? PACKET_FIRST : 0;
         if (*offset + length == wqe->length)
@@ -214,7 +214,8 @@ static bool send_without_data(struct qp *qp, const struct send_wqe *wqe)
     bool has_operands = opcode_has_operands(wqe->opcode);
     uint32_t *offset = &qp->requester.offset;
     do {
-        struct packet packet = request_packet(qp, wqe, *offset);
+        struct packet packet;
+        make_request(&packet, qp, wqe, *offset);
         packet.flags |= PACKET_FIRST | PACKET_LAST;
         packet.length = has_operands ? sizeof operands : 0;
         if ((qp->route.window && !pacing_admits(qp, wqe, &packet.remote.total)) ||
@@ -337,7 +338,8 @@ static bool move_chunk(struct qp *qp, struct send_wqe *wqe, const struct packet 
 static bool take_short_cut(struct qp *qp, struct send_wqe *wqe, uint32_t *allowance)
 {
     struct requester *requester = &qp->requester;
-    struct packet packet = request_packet(qp, wqe, 0);
+    struct packet packet;
+    make_request(&packet, qp, wqe, 0);
     if (requester->skipping)
         packet.psn = requester->skipped_from;
     while (requester->offset < wqe->length) {

@@ -174,7 +174,8 @@ struct answer responder_advance_message(struct qp *qp, const struct packet *pack
     return ACCEPTED;
 }
 
-struct answer responder_on_send(struct qp *qp, const struct packet *packet, const void *payload)
+FLATTEN struct answer responder_on_send(struct qp *qp, const struct packet *packet,
+                                        const void *payload)
 {
     uint32_t offset = packet->flags & PACKET_FIRST ? 0 : qp->responder.offset;
     if (UNLIKELY(offset + packet->length > MAX_MESSAGE_BYTES))

@@ -82,8 +82,7 @@ enum answer_kind {
 };
 
 struct answer {
-    uint8_t kind;
-    uint8_t rnr_timer;
+    uint16_t kind, rnr_timer; /* with padding, it would be returned through memory */
     uint32_t psn;
 };
 
