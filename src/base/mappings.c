@@ -110,7 +110,7 @@ int mappings_survey(uint64_t address, uint64_t length, bool writable, struct sha
     if (error)
         return error;
     uint64_t end = address + length;
-    struct mapping mapping;
+    struct mapping mapping = {0};
     struct mapping_name name;
     if (part)
         part->mapping = (struct mapping){0};

@@ -38,18 +38,35 @@ static inline bool restartable_available(void)
     [permit] "r"(permit), [area] "r"(__rseq_offset), [signature] "i"(RSEQ_SIG),                    \
         [current] "i"(offsetof(struct rseq, rseq_cs))
 
-/* Both bodies keep their progress in registers, so a restart goes on where it was. */
-static inline bool restartable_copy(const size_t *permit, void *to, const void *from, size_t length)
+/* The copies keep their progress in a register, so a restart goes on where it was. */
+
+/* `length` is a multiple of a cache line. Not `rep movsb`, which some processors run ten times
+ * slower when the two addresses are nearly alike within their pages. */
+__attribute__((target("avx"))) static inline bool
+restartable_copy_lines(const size_t *permit, void *to, const void *from, size_t length)
 {
-    enum { STRING_COPY_PAYS_FROM = 512 };
     size_t allowed;
-    if (length >= STRING_COPY_PAYS_FROM) {
-        __asm__ volatile(RESTARTABLE("rep movsb")
-                         : [allowed] "=&r"(allowed), "+&D"(to), "+&S"(from), "+&c"(length)
-                         : RESTARTABLE_INPUTS
-                         : "rax", "cc", "memory");
-        return allowed != 0;
-    }
+    size_t done = 0;
+    __asm__ volatile(RESTARTABLE("jmp 7f\n"
+                                 ".balign 32\n"
+                                 "6: vmovups (%[from], %[done]), %%ymm0\n"
+                                 "vmovups 32(%[from], %[done]), %%ymm1\n"
+                                 "vmovups %%ymm0, (%[to], %[done])\n"
+                                 "vmovups %%ymm1, 32(%[to], %[done])\n"
+                                 "add $64, %[done]\n"
+                                 "7: cmp %[length], %[done]\n"
+                                 "jb 6b")
+                     : [allowed] "=&r"(allowed), [done] "+&r"(done)
+                     : RESTARTABLE_INPUTS, [to] "r"(to), [from] "r"(from), [length] "r"(length)
+                     : "rax", "xmm0", "xmm1", "cc", "memory");
+    __builtin_ia32_vzeroupper();
+    return allowed != 0;
+}
+
+static inline bool restartable_copy_words(const size_t *permit, void *to, const void *from,
+                                          size_t length)
+{
+    size_t allowed;
     size_t done = 0;
     __asm__ volatile(RESTARTABLE("6: lea 8(%[done]), %%rax\n"
                                  "cmp %[length], %%rax\n"
@@ -68,6 +85,17 @@ static inline bool restartable_copy(const size_t *permit, void *to, const void *
                      : RESTARTABLE_INPUTS, [to] "r"(to), [from] "r"(from), [length] "r"(length)
                      : "rax", "cc", "memory");
     return allowed != 0;
+}
+
+static inline bool restartable_copy(const size_t *permit, char *to, const char *from, size_t length)
+{
+    size_t head = -(uintptr_t)to % CACHE_LINE;
+    if (length < head + CACHE_LINE || !__builtin_cpu_supports("avx"))
+        return restartable_copy_words(permit, to, from, length);
+    size_t end = length - (length - head) % CACHE_LINE;
+    return restartable_copy_words(permit, to, from, head) &&
+           restartable_copy_lines(permit, to + head, from + head, end - head) &&
+           restartable_copy_words(permit, to + end, from + end, length - end);
 }
 
 #define RESTARTABLE_STORE(instruction)                                                             \

@@ -83,6 +83,20 @@ TEST(reregistration_moves_the_adoption)
     expect_filled(memory, BYTES, 1);
 }
 
+/* As before Linux 6.11. */
+TEST(mappings_are_read_as_text_where_they_cannot_be_queried)
+{
+    deny_call("ioctl");
+    uint8_t *memory;
+    struct end *end = adopt_pages(&memory);
+    uint8_t *shared = map_file(make_memfd(2UL * BYTES, true), BYTES, BYTES);
+    use_memory(end, shared + 5, 100, FULL_ACCESS);
+    EXPECT_OBSTACLE(end->mr, OBSTACLE_NONE);
+    assert_int_equal(reach_of(end->mr).offset, BYTES + 5);
+    assert_false(is_adopted(memory));
+    expect_filled(memory, BYTES, 1);
+}
+
 static uint8_t *counter;
 static volatile sig_atomic_t ticks;
 

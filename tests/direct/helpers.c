@@ -115,13 +115,10 @@ void establish(struct end *end)
     meet();
 }
 
-void deny_kernel_copies(void)
+void deny_call(const char *name)
 {
-    static const int calls[] = {SCMP_SYS(process_vm_writev), SCMP_SYS(process_vm_readv),
-                                SCMP_SYS(pwritev)};
     scmp_filter_ctx filter = MADE(seccomp_init(SCMP_ACT_ALLOW));
-    for (size_t i = 0; i < ARRAY_LENGTH(calls); i++)
-        OK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), calls[i], 0));
+    OK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), seccomp_syscall_resolve_name(name), 0));
     require(seccomp_load(filter) == 0, "seccomp");
     seccomp_release(filter);
 }

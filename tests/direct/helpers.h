@@ -33,8 +33,8 @@ void free_buffer(void *free_it);
 
 /* Both sides call this. Afterwards short cuts are open in both directions. */
 void establish(struct end *end);
-/* From here on, this thread's kernel copies fail. */
-void deny_kernel_copies(void);
+/* From here on, this system call fails in this thread. */
+void deny_call(const char *name);
 
 /* The lines of /proc/self/maps that hold this text. */
 size_t count_mappings(const char *text);

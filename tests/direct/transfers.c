@@ -76,7 +76,9 @@ enum { WRITTEN_AT = 67, WRITTEN = 70001 };
 static void work_on_stopped_target(struct end *end)
 {
     static const uint32_t lengths[] = {1, 2, 3, 4, 7, 8, 9, 16, 200, 511, 520, 4096, WRITTEN};
-    deny_kernel_copies();
+    deny_call("process_vm_writev");
+    deny_call("process_vm_readv");
+    deny_call("pwritev");
     signal_peer(SIGSTOP);
     assert_int_equal(do_atomic(end, IBV_WR_ATOMIC_FETCH_AND_ADD, 40, 0), 0);
     assert_int_equal(do_atomic(end, IBV_WR_ATOMIC_CMP_AND_SWP, 39, 7), 40);
