@@ -6,21 +6,22 @@
 int main(int argc, char **argv)
 {
     bool fixed = wants_fix(argc, argv);
+    enum { BYTES = 256 << 20 };
     struct endpoint sender = {0};
     struct endpoint receiver = {0};
     open_pair(&sender, &receiver);
 
-    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    struct ibv_mr *mr = made(ibv_reg_mr(receiver.pd, page, 4096, ALL_ACCESS), "register memory");
-    must(post_receive(&receiver, (struct ibv_sge){(uintptr_t)page, 64, mr->lkey}),
+    void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct ibv_mr *mr = made(ibv_reg_mr(receiver.pd, memory, BYTES, ALL_ACCESS), "register memory");
+    must(post_receive(&receiver, (struct ibv_sge){(uintptr_t)memory, 64, mr->lkey}),
          "post a receive");
     if (!fixed)
-        munmap(page, 4096);
+        munmap(memory, BYTES);
     must(post_send(&sender, part_of(&sender, 0, 64)), "post a send");
     complete(&receiver);
     must(ibv_dereg_mr(mr), "deregister memory");
     if (fixed)
-        munmap(page, 4096);
+        munmap(memory, BYTES);
 
     close_endpoint(&sender);
     close_endpoint(&receiver);

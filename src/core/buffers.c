@@ -7,3 +7,24 @@ void *null_region_memory(bool for_writing)
     static char discarded[MAX_PIECE_BYTES];
     return for_writing ? discarded : zeroes;
 }
+
+__attribute__((noinline)) enum ibv_wc_status
+buffers_walk_list(struct buffers *buffers, const struct published *own, const struct ibv_sge *sges,
+                  uint32_t count, uint32_t pd, uint32_t rights, uint32_t offset, uint32_t length)
+{
+    for (const struct ibv_sge *sge = sges; offset + length > 0; sge++) {
+        if (sge == sges + count)
+            return IBV_WC_LOC_LEN_ERR;
+        uint32_t skipped = min_u32(offset, sge->length);
+        uint32_t taken = min_u32(length, sge->length - skipped);
+        offset -= skipped;
+        if (taken == 0)
+            continue;
+        struct ibv_sge part = {sge->addr + skipped, taken, sge->lkey};
+        struct access access = sge_access(&part, pd, rights);
+        if (UNLIKELY(!buffers_add(buffers, own, &access)))
+            return IBV_WC_LOC_PROT_ERR;
+        length -= taken;
+    }
+    return IBV_WC_SUCCESS;
+}

@@ -1,6 +1,7 @@
 /* More forms of the mistakes than examples/bugs has. The argument names one; test_forms.py has the
  * report that each must draw. */
 #include <poll.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/select.h>
@@ -308,6 +309,17 @@ static void overrun_any_cq(void)
     pause();
 }
 
+static void watch_for_children(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    skip_a_state();
+    sigpending(&signals);
+    printf("SIGCHLD %d, wait %d\n", sigismember(&signals, SIGCHLD), waitpid(-1, NULL, __WALL));
+}
+
 static void send_twice(void)
 {
     send_short_message();
@@ -390,6 +402,7 @@ __attribute__((visibility("default"))) int main(int argc, char **argv)
         FORM(read_an_error_entry),
         FORM(late_in_a_shared_helper),
         FORM(overrun_any_cq),
+        FORM(watch_for_children),
         FORM(send_twice),
         FORM(write_twice),
         FORM(stale_rkey_between_processes),

@@ -71,10 +71,15 @@ class FormsTest(unittest.TestCase):
         self.assertRegex(output, r"post_for_either .*mistakes\.c:\d+\n    #\d guilty_caller ")
         self.assertNotIn("innocent_caller", output)
 
+    def test_the_program_does_not_notice_addr2line(self):
+        output = outcome("mistakes watch_for_children").output
+        self.assertRegex(output, r"main .*mistakes\.c:\d+")
+        self.assertIn("SIGCHLD 0, wait -1\n", output)
+
     def test_both_processes_report_a_bad_rkey(self):
         result = outcome("mistakes stale_rkey_between_processes")
         self.assertRegex(result.output, "a WRITE from QP .* has been deregistered")
-        self.assertRegex(result.output, "the RDMA_WRITE .* no region of the peer's has that key")
+        self.assertRegex(result.output, "the RDMA_WRITE .* (no region of the peer's has|refuses) that")
         self.assertEqual(len(set(re.findall(r"process (\d+)", result.output))), 2)
         self.assertIn("check found 2 errors and 0 warnings: 2 bad-rkey\n", result.output)
 

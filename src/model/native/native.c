@@ -36,33 +36,51 @@ static void retire(const struct model_cq *cq, const struct native_cqe *entry)
         recv_queue_retire(qp->recv_queue, entry->index);
 }
 
-/* Returns whether there is room now. */
-static COLD bool handle_overrun(struct native_cq *cq, const struct completion *completion)
+static struct native_cqe *next_entry(const struct model_cq *cq)
 {
-    if (cq->base.ignore_overrun) {
+    return entry_at(cq, cq->published->producer);
+}
+
+static ALWAYS_INLINE void write_entry(struct native_cq *cq, const struct completion *completion)
+{
+    struct native_cqe *entry = entry_at(&cq->base, cq->base.published->producer++);
+    completion_to_wc(completion, &entry->wc);
+    entry->index = completion->index;
+    entry->owner = (uint16_t)qpn_local(completion->qp->qpn);
+    entry->is_send = completion->is_send;
+    notifier_on_entry(&cq->notifier, &cq->base, completion);
+}
+
+static bool is_full(const struct native_cq *cq)
+{
+    const struct published_cq *ends = cq->base.published;
+    return cq->overrun || ends->producer - ends->consumer == cq->base.entries;
+}
+
+/* Out of line, so that the usual entry needs no call and saves no registers. */
+static __attribute__((noinline)) void complete_with_care(struct native_cq *cq,
+                                                         const struct completion *completion)
+{
+    if (is_full(cq)) {
+        if (!cq->base.ignore_overrun) {
+            free_slot_of_lost_entry(completion);
+            fail_overrun_cq(&cq->base, &cq->overrun, completion->qp);
+            return;
+        }
         retire(&cq->base, entry_at(&cq->base, cq->base.published->consumer++));
-        return true;
     }
-    free_slot_of_lost_entry(completion);
-    fail_overrun_cq(&cq->base, &cq->overrun, completion->qp);
-    return false;
+    if (cq->base.wants_timestamps)
+        next_entry(&cq->base)->timestamp = clock_now();
+    write_entry(cq, completion);
 }
 
 static void native_complete(struct model_cq *base, const struct completion *completion)
 {
     struct native_cq *cq = native_cq_of(base);
-    struct published_cq *ends = base->published;
-    if (UNLIKELY(cq->overrun || ends->producer - ends->consumer == base->entries) &&
-        !handle_overrun(cq, completion))
-        return;
-    struct native_cqe *entry = entry_at(base, ends->producer++);
-    completion_to_wc(completion, &entry->wc);
-    entry->index = completion->index;
-    entry->owner = (uint16_t)qpn_local(completion->qp->qpn);
-    entry->is_send = completion->is_send;
-    if (UNLIKELY(base->wants_timestamps))
-        entry->timestamp = clock_now();
-    notifier_on_entry(&cq->notifier, base, completion);
+    if (UNLIKELY(is_full(cq) || base->wants_timestamps))
+        complete_with_care(cq, completion);
+    else
+        write_entry(cq, completion);
 }
 
 static void native_cq_timer(struct model_cq *cq)

@@ -14,6 +14,7 @@ target_sources(adapter PRIVATE
   stack.c
   symbols.c
   tally.c
+  unnoticed.c
 )
 # For the unwinder, so that the libraries still need only libc.
 target_link_options(adapter INTERFACE -static-libgcc)

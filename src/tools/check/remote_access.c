@@ -65,7 +65,16 @@ void check_refused_access(struct qp *qp, const struct packet *packet, unsigned a
 
 enum look { CANNOT_SEE, LOOKS_RIGHT, LOOKS_WRONG };
 
-/* The peer may be on another host, or have gone. */
+/* Needs the member's mutex. The peer may have gone, or its greeting may still be on its way. */
+static const struct published *published_by(const struct member *self, uint32_t member)
+{
+    if (member == self->roster.member)
+        return self->published;
+    const struct peer *peer = self->peers[member];
+    return peer && peer_state(peer) == PEER_READY ? peer->published : NULL;
+}
+
+/* The number may also be that of a QP on another host. */
 static enum look look_at_peer(const struct qp *qp, struct access access,
                               struct diagnosis *diagnosis)
 {
@@ -73,15 +82,13 @@ static enum look look_at_peer(const struct qp *qp, struct access access,
     uint32_t qpn = qp->route.dest_qpn;
     enum look look = CANNOT_SEE;
     mutex_lock(&self->mutex);
-    const struct peer *peer = self->peers[qpn_member(qpn)];
-    if (peer && peer_state(peer) == PEER_READY && qp->driver.type == IBV_QPT_RC) {
-        const struct published_qp *target = &peer->published->qps[qpn_local(qpn)];
-        if (target->qpn == qpn && target->dest_qpn == qp->driver.qpn) {
-            access.pd = target->pd;
-            access.qpn = qpn;
-            look = diagnose_peers_access(peer->published, &access, diagnosis) ? LOOKS_WRONG
-                                                                              : LOOKS_RIGHT;
-        }
+    const struct published *peer = published_by(self, qpn_member(qpn));
+    const struct published_qp *target = peer ? &peer->qps[qpn_local(qpn)] : NULL;
+    if (target && qp->driver.type == IBV_QPT_RC && !qp->route.window && target->qpn == qpn &&
+        target->dest_qpn == qp->driver.qpn) {
+        access.pd = target->pd;
+        access.qpn = qpn;
+        look = diagnose_peers_access(peer, &access, diagnosis) ? LOOKS_WRONG : LOOKS_RIGHT;
     }
     mutex_unlock(&self->mutex);
     return look;

@@ -1,16 +1,14 @@
 #include "tools/check/symbols.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <link.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/descriptor.h"
 #include "base/util.h"
+#include "tools/check/unnoticed.h"
 
 /* An address as its ELF file numbers it. */
 struct location {
@@ -46,9 +44,7 @@ static struct location locate(uintptr_t address)
     return location;
 }
 
-/* Returns its output, or NULL. Its environment is empty, so that it does not load us. */
-static FILE *start_addr2line(const char *file, const struct location *locations, unsigned count,
-                             pid_t *child)
+static FILE *run_addr2line(const char *file, const struct location *locations, unsigned count)
 {
     enum { FIXED_WORDS = 3 };
     char offsets[MAX_FRAMES][24];
@@ -57,32 +53,14 @@ static FILE *start_addr2line(const char *file, const struct location *locations,
         (void)snprintf(offsets[i], sizeof offsets[i], "%#" PRIxPTR, locations[i].offset);
         words[FIXED_WORDS + i] = offsets[i];
     }
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return NULL;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    int error = posix_spawnp(child, words[0], &actions, NULL, (char **)words, (char *[]){NULL});
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    FILE *output = error ? NULL : fdopen(ends[0], "r");
-    if (!output)
-        close(ends[0]);
-    return output;
+    return run_unnoticed(words);
 }
 
 /* Leaves `line` empty at the end. */
 static void read_line(FILE *input, char line[PATH_MAX])
 {
-    while (!input || !fgets(line, PATH_MAX, input)) {
-        if (!input || feof(input) || errno != EINTR) {
-            line[0] = '\0';
-            return;
-        }
-        clearerr(input);
-    }
+    if (!input || !fgets(line, PATH_MAX, input))
+        line[0] = '\0';
     line[strcspn(line, "\n")] = '\0';
 }
 
@@ -151,8 +129,7 @@ static void print_frames_of_file(struct printer *printer, const struct location 
     if (!locations->file || locations->file[0] ||
         readlink("/proc/thread-self/exe", file, sizeof file - 1) < 0)
         (void)snprintf(file, sizeof file, "%s", locations->file ? locations->file : "unloaded");
-    pid_t child = 0;
-    FILE *input = locations->file ? start_addr2line(file, locations, count, &child) : NULL;
+    FILE *input = locations->file ? run_addr2line(file, locations, count) : NULL;
 
     char function[PATH_MAX];
     char source[PATH_MAX];
@@ -169,8 +146,6 @@ static void print_frames_of_file(struct printer *printer, const struct location 
     }
     if (input)
         (void)fclose(input);
-    while (child && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
 }
 
 void symbols_print(FILE *out, const struct stack *stack)
