@@ -45,13 +45,19 @@ void shared_memory_unmap(const void *memory, size_t bytes)
         munmap((void *)memory, bytes);
 }
 
-bool shared_memory_is(int fd, struct file_id file)
+static bool is_file(int directory, const char *name, struct file_id file)
 {
     struct stat status;
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+    return fstatat(directory, name, &status, AT_EMPTY_PATH) == 0 && S_ISREG(status.st_mode) &&
            file_id_equals(file, (struct file_id){status.st_dev, status.st_ino});
 }
 
+bool shared_memory_is(int fd, struct file_id file)
+{
+    return is_file(fd, "", file);
+}
+
+/* By their names, since other threads may be opening and closing the descriptors themselves. */
 int shared_memory_find(struct file_id file)
 {
     DIR *descriptors = opendir("/proc/thread-self/fd");
@@ -61,7 +67,7 @@ int shared_memory_find(struct file_id file)
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own
     for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (entry->d_name[0] != '.' && shared_memory_is(fd, file) && !(fcntl(fd, F_GETFL) & O_PATH))
+        if (is_file(dirfd(descriptors), entry->d_name, file) && !(fcntl(fd, F_GETFL) & O_PATH))
             found = fd;
     }
     closedir(descriptors);

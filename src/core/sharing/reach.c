@@ -54,7 +54,7 @@ struct published_reach reach_open(struct reach *reach, struct adapter *adapter,
 {
     uint64_t start = (uintptr_t)region->address;
     reach->span = (struct span){start, region->access & KEY_IS_NULL ? 0 : start + region->length};
-    struct mapping mapping;
+    struct mapping mapping = {0};
     enum reach_obstacle obstacle = find_file(reach, adapter, region->access, shared, &mapping);
     list_append(&all_regions, &reach->on_all);
     if (obstacle != OBSTACLE_NONE) {
