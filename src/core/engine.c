@@ -50,15 +50,30 @@ int engine_init(struct adapter *adapter, unsigned index)
     return id_pool_init(&adapter->shards[index].numbers, QPS_PER_SHARD);
 }
 
+static bool poll_wire(const struct engine *engine, const struct poll_request *request)
+{
+    bool worked = false;
+    FOR_EACH_BIT (shard, engine->shards)
+        worked |= engine->wire->ops->poll(engine->wire, (unsigned)shard, request);
+    return worked;
+}
+
+static bool run_timers(struct engine *engine, const struct poll_request *request)
+{
+    uint64_t now = clock_now();
+    /* If it was we who were away, the answer that a timer waits for lies in the socket. */
+    bool worked = engine->wire && now >= engine->timers.earliest &&
+                  poll_wire(engine, &(struct poll_request){request->count, request->goal, true});
+    timer_set_run(&engine->timers, now);
+    return worked;
+}
+
 bool engine_work(struct engine *engine, const struct poll_request *request)
 {
-    if (UNLIKELY(!list_is_empty(&engine->timers.running)))
-        timer_set_run(&engine->timers, clock_now());
-    bool worked = false;
+    bool worked = UNLIKELY(!list_is_empty(&engine->timers.running)) && run_timers(engine, request);
     /* First, so that a peer's last packets are read before shared memory tells of its end. */
     if (UNLIKELY(engine->wire))
-        FOR_EACH_BIT (shard, engine->shards)
-            worked |= engine->wire->ops->poll(engine->wire, (unsigned)shard, request);
+        worked |= poll_wire(engine, request);
     FOR_EACH_BIT (shard, engine->shards)
         worked |= engine->link->ops->poll(engine->link, (unsigned)shard, request);
     return worked;

@@ -103,10 +103,15 @@ static void note_progress(struct requester *requester)
 }
 
 /* Acknowledges every PSN before `psn`. Returns false if that is behind us or has not been sent. */
-static bool acknowledge_before(struct requester *requester, uint32_t psn)
+static bool acknowledge_before(struct qp *qp, uint32_t psn)
 {
+    struct requester *requester = &qp->requester;
+    const struct send_window *window = qp->route.window;
+    uint32_t unsent = requester->next_psn;
+    if (UNLIKELY(window))
+        unsent = window->begun ? window->unsent_psn : requester->acked_psn;
     uint32_t advance = psn_distance(requester->acked_psn, psn);
-    if (advance > psn_distance(requester->acked_psn, requester->next_psn))
+    if (advance > psn_distance(requester->acked_psn, unsent))
         return false;
     if (advance > 0)
         note_progress(requester);
@@ -255,14 +260,9 @@ static bool on_refusal(struct qp *qp, struct answer answer)
 {
     HOOK(refusal_heard, qp, &answer);
     uint32_t position;
-    if (!find_position(qp, answer.psn, &position)) {
-        /* The responder may have failed on a second copy of a request that is done. */
-        if (!qp->route.window || answer.kind <= ANSWER_BAD_SEQUENCE || !has_outstanding(qp) ||
-            psn_distance(answer.psn, qp->requester.acked_psn) > qp->route.window->limit)
-            return false;
-        position = qp->driver.send_queue->finished;
-    }
-    bool unacknowledged = acknowledge_before(&qp->requester, answer.psn);
+    if (!find_position(qp, answer.psn, &position))
+        return false;
+    bool unacknowledged = acknowledge_before(qp, answer.psn);
     switch (answer.kind) {
     case ANSWER_RNR:
         if (unacknowledged)
@@ -292,12 +292,11 @@ void requester_on_answer(struct qp *qp, struct answer answer)
 {
     if (UNLIKELY(!qp_can_send(qp) || !qp_is_reliable(qp)))
         return;
-    struct requester *requester = &qp->requester;
     bool lost = false;
     if (LIKELY(answer.kind == ANSWER_ACCEPTED)) {
-        acknowledge_before(requester, answer.psn + 1);
+        acknowledge_before(qp, answer.psn + 1);
     } else if (answer.kind == ANSWER_DUPLICATE) {
-        lost = !acknowledge_before(requester, answer.psn + 1);
+        lost = !acknowledge_before(qp, answer.psn + 1);
     } else {
         lost = answer.kind == ANSWER_NONE || !on_refusal(qp, answer);
     }
@@ -342,7 +341,7 @@ static void store_response(struct qp *qp, struct send_wqe *wqe, const struct pac
     requester->response_offset += packet->length;
     note_progress(requester);
     if (requester->response_offset == wqe->length) {
-        acknowledge_before(requester, wqe->first_psn + wqe->psn_count);
+        acknowledge_before(qp, wqe->first_psn + wqe->psn_count);
         wqe->responded = true;
         requester->responses_due--;
         requester->response_offset = 0;
@@ -354,7 +353,7 @@ void requester_on_response(struct qp *qp, const struct packet *packet, const voi
     if (!qp_can_send(qp))
         return;
     /* A response also acknowledges the requests before its own. */
-    acknowledge_before(&qp->requester, packet->psn);
+    acknowledge_before(qp, packet->psn);
     requester_retire(qp);
     struct send_wqe *wqe = oldest_wqe(qp);
     if (qp_can_send(qp) && has_outstanding(qp) && packet->psn == requester_awaited_psn(qp)) {
@@ -362,7 +361,7 @@ void requester_on_response(struct qp *qp, const struct packet *packet, const voi
             store_response(qp, wqe, packet, payload);
         else if (opcode_has_operands(wqe->opcode))
             /* A wire answers FLUSH and ATOMIC_WRITE with an empty response. */
-            acknowledge_before(&qp->requester, packet->psn + 1);
+            acknowledge_before(qp, packet->psn + 1);
         requester_retire(qp);
     }
     if (qp->route.window)

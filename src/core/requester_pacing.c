@@ -91,7 +91,7 @@ void pacing_on_heard(struct qp *qp, uint32_t psn)
     pacing_follow(qp);
     uint32_t awaited = requester_awaited_psn(qp);
     /* Only a READ or an atomic can be acknowledged and still awaited. */
-    if (qp_can_send(qp) && psn_is_after(psn, awaited) &&
+    if (qp_can_send(qp) && qp->attr.retry_cnt > 0 && psn_is_after(psn, awaited) &&
         !psn_is_after(psn, qp->requester.acked_psn) && send_window_on_gap(qp->route.window)) {
         requester_go_back(qp, qp->driver.send_queue->finished, awaited);
         pacing_follow(qp);

@@ -9,14 +9,23 @@ static struct reply *reply_at(struct responder *responder, uint32_t position)
     return &responder->replies[position % MAX_REPLIES];
 }
 
+static void start_sending(struct responder *responder, uint32_t position, uint32_t offset)
+{
+    responder->sending = position;
+    responder->sending_offset = responder->asked_offset = offset;
+    /* The requester has passed whatever lies before the reply that it asks for. */
+    if ((int32_t)(position - responder->answered) > 0)
+        responder->answered = position;
+}
+
 static void abandon_with(struct qp *qp, struct answer answer)
 {
     struct responder *responder = &qp->responder;
     struct packet packet = qp_packet(qp, PACKET_ANSWER, answer.psn);
     packet.answer = answer;
     qp->route.link->ops->send_answer(&qp->route, &packet);
-    responder->sending = responder->send_until = responder->answered = responder->accepted;
-    responder->sending_offset = 0;
+    responder->send_until = responder->accepted;
+    start_sending(responder, responder->accepted, 0);
 }
 
 void responder_abandon_replies(struct qp *qp)
@@ -55,23 +64,27 @@ static int send_next_fragment(struct qp *qp)
     struct packet packet =
         qp_packet(qp, reply->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
                   psn_add(reply->psn, offset >> mtu_shift(reply->mtu)));
-    packet.flags = (offset == 0 ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
+    packet.flags = (offset == responder->asked_offset ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
     packet.length = (uint16_t)length;
 
     struct buffers buffers;
     enum answer_kind verdict = load_reply(qp, reply, offset, length, &buffers);
+    /* A request may be repeated needlessly, and its region rightly gone since. */
+    if (verdict != ANSWER_ACCEPTED && responder->sending != responder->answered) {
+        start_sending(responder, responder->sending + 1, 0);
+        return 0;
+    }
     if (verdict != ANSWER_ACCEPTED) {
         abandon_with(qp, responder_refuse(qp, &packet, verdict));
         return -EACCES;
     }
     int error = qp_send_packet(qp, &packet, buffers.pieces, buffers.count);
-    if (!error) {
-        responder->sending_offset = last ? 0 : offset + length;
-        if (last && responder->sending++ == responder->answered)
-            responder->answered++;
-    } else if (error != -EAGAIN) {
+    if (!error && last)
+        start_sending(responder, responder->sending + 1, 0);
+    else if (!error)
+        responder->sending_offset = offset + length;
+    else if (error != -EAGAIN)
         responder_abandon_replies(qp);
-    }
     return error;
 }
 
@@ -93,10 +106,8 @@ static struct answer queue_reply(struct qp *qp, struct reply reply)
 {
     struct responder *responder = &qp->responder;
     /* The requester has the oldest reply, or it could not have asked for another. */
-    if (responder->accepted - responder->sending == MAX_REPLIES) {
-        responder->sending++;
-        responder->sending_offset = 0;
-    }
+    if (responder->accepted - responder->sending == MAX_REPLIES)
+        start_sending(responder, responder->sending + 1, 0);
     *reply_at(responder, responder->accepted) = reply;
     responder->send_until = ++responder->accepted;
     responder_send_replies(qp);
@@ -156,10 +167,8 @@ bool responder_replay(struct qp *qp, const struct packet *packet)
         if (psns_in >= psn_count(reply->length, reply->mtu))
             continue;
         /* The requester repeats its requests in order; the first of them sets us back. */
-        if (position != responder->send_until || responder->sending == responder->send_until) {
-            responder->sending = position;
-            responder->sending_offset = psns_in << mtu_shift(reply->mtu);
-        }
+        if (position != responder->send_until || responder->sending == responder->send_until)
+            start_sending(responder, position, psns_in << mtu_shift(reply->mtu));
         responder->send_until = position + 1;
         responder_send_replies(qp);
         return true;

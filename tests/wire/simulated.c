@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 uint64_t simulated_now = SECOND;
+unsigned simulated_refusals;
 struct simulated simulated;
 
 void simulated_fail(const char *condition, const char *file, int line)
@@ -41,6 +42,10 @@ void service_kick(UNUSED struct service *service)
 
 int udp_send(UNUSED const struct udp_socket *socket, const struct train *trains, int count)
 {
+    if (simulated_refusals > 0) {
+        simulated_refusals--;
+        return -EAGAIN;
+    }
     for (const struct train *train = trains; train < trains + count; train++) {
         struct wire_packet packet = {.envelope = train->envelope};
         for (uint32_t at = 0; at < train->length; at += packet.length) {

@@ -22,6 +22,9 @@ struct wire_packet {
 void network_send(const struct wire_packet *packet);
 bool network_receive(struct wire_packet *packet);
 
+/* How many sends in a row the socket refuses for want of room, as the test sets it. */
+extern unsigned simulated_refusals;
+
 /* All QPs use the one CQ, so one socket serves them. */
 extern struct simulated {
     struct context *context;

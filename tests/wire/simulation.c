@@ -23,9 +23,9 @@ static uint64_t seed, first_seed;
 #define EXPECT(condition) CHECK(condition, "seed %lu: %s", first_seed, #condition)
 
 static struct network {
-    unsigned loss, duplication, reordering, corruption; /* in percent */
+    unsigned loss, duplication, reordering, corruption, congestion; /* in percent */
     uint64_t cut_at, healed_at;
-    uint64_t sent, lost, duplicated, reordered, corrupted;
+    uint64_t sent, lost, duplicated, reordered, corrupted, congested;
     uint32_t count;
     struct flight {
         uint64_t arrival;
@@ -59,6 +59,8 @@ static void launch(const struct wire_packet *packet)
 void network_send(const struct wire_packet *packet)
 {
     network.sent++;
+    if (happens(network.congestion, &network.congested))
+        simulated_refusals = random_below(&seed, 6);
     if ((simulated_now >= network.cut_at && simulated_now < network.healed_at) ||
         happens(network.loss, &network.lost))
         return;
@@ -265,6 +267,7 @@ static void run(uint64_t run_seed, struct network troubles, uint8_t retries)
     while (network.count > 0)
         free(network.flights[--network.count].packet);
     network = troubles;
+    simulated_refusals = 0;
     seed = first_seed = run_seed;
     connect_sides(retries);
     uint64_t start = simulated_now;
@@ -304,7 +307,7 @@ TEST_EACH(every_message_arrives_once_in_order_and_intact, 0, 1, 5, 10, 20)
             (struct network){.loss = variant,
                              .duplication = i % 2 * 10,
                              .reordering = i / 2 % 2 * 10,
-                             .corruption = i / 4 % 2 * 5},
+                             .corruption = i / 4 % 2 * 5, .congestion = i % 3 * 4},
             7);
         EXPECT(failures() == 0);
         total.lost += network.lost;
@@ -337,6 +340,79 @@ TEST_EACH(a_partition_fails_the_qps_only_if_it_outlasts_their_retries, 1, 3, 7)
             assert_in_range(side->failed_at - network.cut_at, limit - MILLISECOND,
                             limit + TIMEOUT / 4);
     }
+}
+
+static void post_read(struct side *side, uint32_t length)
+{
+    side->requests[side->posted++] = (struct request){IBV_WR_RDMA_READ, length};
+    fill(slot(other(side)->target, 0), length, pattern_of(side, 0));
+    struct ibv_sge sge = {(uintptr_t)slot(side->local, 0), length, side->local->ibv.lkey};
+    struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_READ,
+                             .wr.rdma = {(uintptr_t)slot(other(side)->target, 0), other(side)->target->ibv.rkey}};
+    struct ibv_send_wr *bad;
+    OK(qp_post_send(side->qp, &wr, &bad));
+}
+
+/* Lets what is in flight arrive, and polls until its receiver has answered. */
+static void deliver(void)
+{
+    uint64_t sent = network.sent;
+    simulated_now += LATENCY;
+    for (unsigned polls = 0; polls < 200 && network.sent == sent; polls++)
+        take_completion();
+}
+
+static struct packet next_to_arrive(void)
+{
+    const struct wire_packet *packet = network.flights[network.count - 1].packet;
+    struct frame frame;
+    assert_non_null(frame_decode(packet->bytes, packet->length, &frame));
+    return frame.packet;
+}
+
+TEST(a_read_that_is_resumed_is_answered_from_a_first_response)
+{
+    connect_sides(7);
+    uint32_t mtu = mtu_bytes(sides[0].qp->attr.path_mtu);
+    post_read(&sides[0], 4 * mtu);
+    uint32_t psn = next_to_arrive().psn;
+    deliver();
+    assert_int_equal(network.count, 4);
+    struct flight second = network.flights[2];
+    network.flights[2] = network.flights[--network.count];
+    free(second.packet);
+    deliver();
+    assert_int_equal(next_to_arrive().remote.total, 3 * mtu);
+    deliver();
+    assert_int_equal(next_to_arrive().psn, psn_add(psn, 1));
+    assert_int_equal(next_to_arrive().flags, PACKET_FIRST);
+    deliver();
+    assert_int_equal(sides[0].completed, 1);
+}
+
+TEST(a_late_copy_of_a_read_may_find_its_region_gone)
+{
+    connect_sides(7);
+    post_read(&sides[0], 100);
+    struct wire_packet copy = *network.flights[0].packet;
+    deliver();
+    deliver();
+    assert_int_equal(sides[0].completed, 1);
+    OK(mr_destroy(sides[1].target));
+    launch(&copy);
+    deliver();
+    assert_int_equal(sides[1].qp->driver.state, IBV_QPS_RTS);
+}
+
+TEST(an_answer_that_came_while_we_were_away_is_not_a_timeout)
+{
+    connect_sides(0);
+    post_read(&sides[0], 100);
+    deliver();
+    simulated_now += 10 * TIMEOUT;
+    deliver();
+    assert_int_equal(sides[0].completed, 1);
+    assert_int_equal(failures(), 0);
 }
 
 TEST(a_seed_repeats_its_run)

@@ -49,7 +49,7 @@ void answers_take_request(struct flow *flow, const struct frame *frame, const vo
     bool accepted = answer.kind == ANSWER_ACCEPTED;
     if (counts && accepted) {
         flow->has_counted = true;
-        flow->counted_psn = packet->psn;
+        flow->counted_psn = psn_add(packet->psn, packet_psn_count(packet) - 1);
     } else {
         flow->msn -= counts;
     }

@@ -51,9 +51,9 @@ static bool resume_routes(struct endpoint *endpoint)
     while (!list_is_empty(&turn) && list_is_empty(&endpoint->waiting_routes)) {
         struct route *route = CONTAINER_OF(turn.next, struct route, waiting);
         list_remove(&route->waiting);
-        if (route->carrier)
-            ((struct flow *)route->carrier)->replying = false;
         route->owner->writable(route);
+        if (route->carrier && !list_is_linked(&route->waiting))
+            ((struct flow *)route->carrier)->replying = false;
     }
     list_splice(&turn, &endpoint->waiting_routes);
     list_splice(&endpoint->waiting_routes, &turn);

@@ -64,10 +64,12 @@ static void pass_on(struct endpoint *endpoint, const struct envelope *envelope,
 {
     struct roce_link *link = endpoint->link;
     uint32_t qpn = frame_dest_qpn(bytes);
+    /* An interface may join packets for several QPs into a train, which goes by its first. */
+    bool is_steered = endpoint->inbox.offset == 0;
     if (qpn == MANAGEMENT_QPN)
         relay_mad(endpoint, envelope, bytes, length);
-    else if (socket_group_on_stray(&link->sockets, endpoint->shard, endpoint->socket.fd,
-                                   listener_of(qpn)))
+    else if (is_steered ? socket_group_on_stray(&link->sockets, endpoint->shard, endpoint->socket.fd, listener_of(qpn))
+                        : socket_group_has(&link->sockets, listener_of(qpn)))
         relay(endpoint, listener_of(qpn), envelope, bytes, length);
     else if (link->capture >= 0)
         capture_packet(link->capture, envelope, bytes, length);

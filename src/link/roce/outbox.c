@@ -231,13 +231,14 @@ static struct departure departure_of(const struct roce_link *link, const struct 
 void outbox_put(struct endpoint *endpoint, const struct route *route, const struct frame *frame,
                 struct gatherer *payload)
 {
-    if (!make_room(endpoint, MAX_FRAME_BYTES))
-        return;
-    uint8_t *start = endpoint->outbox.bytes + endpoint->outbox.used;
+    /* A packet that is lost still takes its bytes, or the next would carry them. */
+    uint8_t lost[MAX_FRAME_BYTES];
+    bool fits = make_room(endpoint, MAX_FRAME_BYTES);
+    uint8_t *start = fits ? endpoint->outbox.bytes + endpoint->outbox.used : lost;
     size_t header_bytes = frame_encode(frame, start);
-    if (header_bytes == 0)
-        return;
     uint8_t *end = gather(start + header_bytes, payload, frame->packet.length);
+    if (!fits || header_bytes == 0)
+        return;
     memset(end, 0, ICRC_BYTES);
     uint32_t length = (uint32_t)(end - start) + frame_padding(frame->packet.length) + ICRC_BYTES;
 

@@ -270,6 +270,11 @@ static void trade_places(struct socket_list *list, listener_t one, listener_t ot
     }
 }
 
+bool socket_group_has(const struct socket_group *group, listener_t listener)
+{
+    return group->list->has_socket[listener];
+}
+
 bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
                            listener_t listener)
 {
@@ -282,7 +287,7 @@ bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socke
         return true;
     if (remove_the_dead(group)) {
         steer(group, socket);
-    } else if (list->has_socket[listener] && clock_now() - list->changed_at > SETTLING_TIME) {
+    } else if (list->has_socket[listener] && list->count <= MAX_STEERED && clock_now() - list->changed_at > SETTLING_TIME) {
         trade_places(list, listener, own_listener(group, shard));
         steer(group, socket);
     }

@@ -39,5 +39,7 @@ void socket_group_close(struct socket_group *group);
 bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
                            listener_t listener);
 
+bool socket_group_has(const struct socket_group *group, listener_t listener);
+
 /* Returns 0 if a socket could have the port alone, or -errno. */
 int socket_try_port(const union ibv_gid *address, unsigned interface);

@@ -6,8 +6,6 @@
 #include "link/roce/frame.h"
 
 enum {
-    /* What fits the kernel's default allowance for a filter. The rest get theirs by relay. */
-    MAX_STEERED = 500,
     /* Where a connection manager's message names the connection that it is for. The high bits of
      * our names are the member. */
     RECIPIENT_AT = BTH_BYTES + DETH_BYTES + 28,

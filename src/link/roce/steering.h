@@ -6,7 +6,11 @@
 /* A shard of a member: the high bits of its QPs' numbers. */
 typedef uint16_t listener_t;
 
-enum { MAX_LISTENERS = MEMBER_SLOTS * SHARD_COUNT };
+enum {
+    MAX_LISTENERS = MEMBER_SLOTS * SHARD_COUNT,
+    /* What fits the kernel's default allowance for a filter. The rest get theirs by relay. */
+    MAX_STEERED = 500,
+};
 
 static inline listener_t listener_of(uint32_t qpn)
 {
