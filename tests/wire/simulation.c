@@ -307,7 +307,8 @@ TEST_EACH(every_message_arrives_once_in_order_and_intact, 0, 1, 5, 10, 20)
             (struct network){.loss = variant,
                              .duplication = i % 2 * 10,
                              .reordering = i / 2 % 2 * 10,
-                             .corruption = i / 4 % 2 * 5, .congestion = i % 3 * 4},
+                             .corruption = i / 4 % 2 * 5,
+                             .congestion = i % 3 * 4},
             7);
         EXPECT(failures() == 0);
         total.lost += network.lost;
@@ -347,8 +348,11 @@ static void post_read(struct side *side, uint32_t length)
     side->requests[side->posted++] = (struct request){IBV_WR_RDMA_READ, length};
     fill(slot(other(side)->target, 0), length, pattern_of(side, 0));
     struct ibv_sge sge = {(uintptr_t)slot(side->local, 0), length, side->local->ibv.lkey};
-    struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_READ,
-                             .wr.rdma = {(uintptr_t)slot(other(side)->target, 0), other(side)->target->ibv.rkey}};
+    struct ibv_send_wr wr = {
+        .sg_list = &sge,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .wr.rdma = {(uintptr_t)slot(other(side)->target, 0), other(side)->target->ibv.rkey}};
     struct ibv_send_wr *bad;
     OK(qp_post_send(side->qp, &wr, &bad));
 }
