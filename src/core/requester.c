@@ -9,6 +9,7 @@
 #define UNRELIABLE_STALL SECOND
 
 enum {
+    BARRED_BEFORE_DRAINING = 8,
     COPY_CHUNK_BYTES = MAX_PIECE_BYTES, /* bounds how long a peer's ibv_dereg_mr waits for us */
     COPY_TURN_BYTES = 8 << 20,          /* bounds how long we hold the engine's lock */
 };
@@ -77,6 +78,16 @@ static bool may_take_short_cut(const struct qp *qp, const struct send_wqe *wqe)
     return wqe->opcode == IBV_WR_RDMA_WRITE || opcode_is_atomic(wqe->opcode);
 }
 
+/* In a pipeline, one request that goes as packets bars the short cut of the next, and so on for
+ * ever. Where a mapping would be much faster, we let the queue drain once. */
+static bool should_await_short_cut(const struct qp *qp, const struct send_wqe *wqe)
+{
+    const struct link_ops *ops = qp->route.link->ops;
+    return qp->driver.send_queue->finished != qp->requester.started &&
+           may_take_short_cut(qp, wqe) && ops->maps_region &&
+           ops->maps_region(&qp->route, wqe->remote.key);
+}
+
 /* Gives the next WQE its PSNs, unless it has to wait for earlier ones. */
 static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
 {
@@ -90,6 +101,9 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
          (has_response && requester->responses_due >= qp->attr.max_rd_atomic)))
         return false;
 
+    if (UNLIKELY(requester->barred_short_cuts == BARRED_BEFORE_DRAINING) &&
+        should_await_short_cut(qp, wqe))
+        return false;
     if (HOOK_ANY(holds_send, qp, wqe, requester->started))
         return false;
 
@@ -109,6 +123,10 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
     requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
     requester->started++;
     requester->responses_due += has_response;
+    if (is_oldest || !may_take_short_cut(qp, wqe))
+        requester->barred_short_cuts = 0;
+    else if (requester->barred_short_cuts < BARRED_BEFORE_DRAINING)
+        requester->barred_short_cuts++;
     requester->copying = is_oldest && wqe->length > 0 && may_take_short_cut(qp, wqe) &&
                          !HOOK_ANY(bars_short_cut, qp, wqe);
     return true;

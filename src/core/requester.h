@@ -27,11 +27,12 @@ struct requester {
     uint32_t started; /* the WQEs before this have their PSNs */
     uint32_t opening; /* the first since the reset */
     uint32_t next_psn;
-    uint32_t acked_psn;       /* the first that is not acknowledged */
-    uint32_t response_offset; /* how much of the oldest WQE's response has come */
-    uint32_t skipped_from;    /* the PSN that the responder still expects, while `skipping` */
-    bool skipping;            /* short cuts have used PSNs that the responder has not heard of */
-    bool copying;             /* `next` is taking a short cut */
+    uint32_t acked_psn;        /* the first that is not acknowledged */
+    uint32_t response_offset;  /* how much of the oldest WQE's response has come */
+    uint32_t skipped_from;     /* the PSN that the responder still expects, while `skipping` */
+    bool skipping;             /* short cuts have used PSNs that the responder has not heard of */
+    bool copying;              /* `next` is taking a short cut */
+    uint8_t barred_short_cuts; /* in a row, by earlier work that was outstanding */
     bool draining;
     uint8_t responses_due;
     uint8_t retries, rnr_retries; /* used since the last progress */

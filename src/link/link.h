@@ -114,6 +114,8 @@ struct link_ops {
                                         uint32_t offset, const struct iovec *pieces, int count);
     enum direct_result (*atomic_directly)(struct route *route, const struct packet *packet,
                                           struct atomic_operands operands, uint64_t *before);
+    /* Whether those are likely to work for this key. NULL like them. */
+    bool (*maps_region)(const struct route *route, uint32_t key);
     /* Returns once no peer can complete a short cut by what has just been withdrawn. */
     void (*revoke)(struct link *link, unsigned shard, struct revocation revocation);
 

@@ -169,6 +169,32 @@ PAIR_TEST(a_sleeping_peer_lets_go_of_the_file)
     expect_views(0);
 }
 
+/* The WRITEs are posted behind a SEND that cannot finish yet. */
+PAIR_TEST(a_pipeline_finds_its_way_to_the_mapping)
+{
+    enum { WRITES = 32, LENGTH = 1000 };
+    require_mapping();
+    struct end *end = open_pair(SETUP());
+    if (!is_requester())
+        use_memory(end, map_file(make_memfd(BYTES, true), BYTES, 0), BYTES, FULL_ACCESS);
+    establish(end);
+    post_recv(end, 0, 0, 0);
+    meet();
+    if (is_requester()) {
+        fill(end->buffer, BYTES, 0);
+        signal_peer(SIGSTOP);
+        POST(end, .unsignaled = true);
+        for (size_t i = 0; i < WRITES; i++)
+            POST(end, .opcode = IBV_WR_RDMA_WRITE, .id = i, .offset = i * LENGTH,
+                 .remote_offset = i * LENGTH, .length = LENGTH);
+        signal_peer(SIGCONT);
+        for (size_t i = 0; i < WRITES; i++)
+            expect_done(end, i);
+    }
+    expect_views(1);
+    expect_filled(end->buffer, (size_t)WRITES * LENGTH, 0);
+}
+
 PAIR_TEST(a_file_may_grow)
 {
     require_mapping();

@@ -153,6 +153,7 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
                  struct iovec *pieces, int count);
 
 /* direct.c */
+bool direct_maps_region(const struct route *route, uint32_t key);
 enum direct_result direct_copy(struct route *route, const struct packet *packet, uint32_t offset,
                                const struct iovec *pieces, int count);
 enum direct_result direct_atomic(struct route *route, const struct packet *packet,

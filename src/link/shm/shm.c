@@ -52,6 +52,7 @@ static const struct link_ops shm_ops = {
     .copy = kernel_copy,
     .copy_directly = direct_copy,
     .atomic_directly = direct_atomic,
+    .maps_region = direct_maps_region,
     .revoke = gate_revoke,
     .poll = shm_poll,
     .destroy = shm_destroy,
