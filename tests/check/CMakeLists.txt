@@ -19,11 +19,13 @@ endforeach()
 set_target_properties(check_mistakes PROPERTIES ENABLE_EXPORTS ON)
 add_example(check_race ${examples}/race.c)
 
-add_python_tests(check test_bugs.py test_forms.py test_runs.py test_stock.py)
+add_python_tests(check test_bugs.py test_forms.py test_stock.py)
+# They mostly wait.
+set_tests_properties(check.Examples check.Elsewhere check.Forms PROPERTIES PROCESSORS 1)
 # With EVERY_CLIENT set. Each program has a shorter limit of its own.
 set_tests_properties(check.Stock PROPERTIES TIMEOUT 1200)
 
-# The tutorial's compiler command has no sanitizer.
 if(NOT ANYVERBS_SANITIZE)
-  add_python_tests(check test_tutorial.py)
+  add_python_tests(check test_runs.py test_tutorial.py)
+  set_tests_properties(check.Runs check.Tutorial PROPERTIES PROCESSORS 1)
 endif()
