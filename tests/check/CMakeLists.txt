@@ -29,3 +29,10 @@ if(NOT ANYVERBS_SANITIZE)
   add_python_tests(check test_runs.py test_tutorial.py)
   set_tests_properties(check.Runs check.Tutorial PROPERTIES PROCESSORS 1)
 endif()
+
+# Every kind of message through the kernel's copies, and through those for containers that deny them.
+if(NOT ANYVERBS_SANITIZE)
+  add_fabric_test(NAME check.messages OPTIONS --check COMMAND $<TARGET_FILE:conformance_messages>)
+  add_fabric_test(NAME check.messages.deny-process-vm OPTIONS --check
+    COMMAND $<TARGET_FILE:conformance_messages> --deny-process-vm)
+endif()

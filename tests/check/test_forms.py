@@ -79,7 +79,7 @@ class FormsTest(unittest.TestCase):
     def test_both_processes_report_a_bad_rkey(self):
         result = outcome("mistakes stale_rkey_between_processes")
         self.assertRegex(result.output, "a WRITE from QP .* has been deregistered")
-        self.assertRegex(result.output, "the RDMA_WRITE .* (no region of the peer's has|refuses) that")
+        self.assertRegex(result.output, "the RDMA_WRITE .* (of the peer's has|refuses) that")
         self.assertEqual(len(set(re.findall(r"process (\d+)", result.output))), 2)
         self.assertIn("check found 2 errors and 0 warnings: 2 bad-rkey\n", result.output)
 

@@ -19,7 +19,7 @@ struct location {
 struct printer {
     FILE *out;
     unsigned number;
-    bool reached_main;
+    bool has_begun, reached_main;
 };
 
 static int search_file(struct dl_phdr_info *file, UNUSED size_t size, void *argument)
@@ -103,7 +103,11 @@ static bool has_function_at(const char *path, uintptr_t offset)
 static void print_frame(struct printer *printer, const char *function, char *source,
                         const char *file, uintptr_t offset)
 {
-    if (printer->reached_main)
+    /* Many verbs are inline functions of verbs.h, and the program's line is that of their caller.
+     */
+    bool is_verb = !printer->has_begun && strncmp(function + strspn(function, "_"), "ibv_", 4) == 0;
+    printer->has_begun = true;
+    if (is_verb || printer->reached_main)
         return;
     char *remark = strstr(source, " (discriminator");
     if (remark)
