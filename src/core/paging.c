@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 
 /* Linux 5.14's values, which older headers lack. */
 enum { POPULATE_FOR_READING = 22, POPULATE_FOR_WRITING = 23 };
+
+enum { WORTH_PROBING_BYTES = 8 << 10 };
 
 int paging_prepare(void)
 {
@@ -71,9 +74,41 @@ static bool copy_by_kernel(bool storing, const struct adapter *adapter, unsigned
     return moved == (long)own.iov_len;
 }
 
+static int populate_pages(uint64_t address, size_t length, int populate)
+{
+    uint64_t into_page = address % (uint64_t)getpagesize();
+    return madvise(address_to_pointer(address - into_page), into_page + length, populate);
+}
+
+/* A directory has two links, and this one has another for each thread. */
+static bool is_programs_only_thread(const struct adapter *adapter)
+{
+    enum { LINKS_WITH_CALLER_AND_SERVICE = 4 };
+    struct stat threads;
+    return !pthread_equal(pthread_self(), adapter->service.thread) &&
+           fstat(adapter->member.for_peers.fds[ENCLOSED_THREADS], &threads) == 0 &&
+           threads.st_nlink == LINKS_WITH_CALLER_AND_SERVICE;
+}
+
+/* The kernel's copy can be four times slower than ours. If it finds the pages sound, and there is
+ * no thread that could unmap them while we copy, ours is as safe. */
+static bool may_copy_ourselves(const struct adapter *adapter, const struct buffers *buffers,
+                               int populate)
+{
+    const struct iovec *piece = buffers->pieces;
+    int saved_errno = errno;
+    bool safe = buffers->count == 1 && piece->iov_len >= WORTH_PROBING_BYTES &&
+                is_programs_only_thread(adapter) &&
+                populate_pages((uintptr_t)piece->iov_base, piece->iov_len, populate) == 0;
+    errno = saved_errno;
+    return safe;
+}
+
 bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
                      struct buffers *buffers)
 {
+    if (may_copy_ourselves(adapter, buffers, POPULATE_FOR_READING))
+        return true;
     size_t length = dma_length(buffers->pieces, buffers->count);
     void *place = route && route->link->ops->payload_place
                       ? route->link->ops->payload_place(route, (uint32_t)length)
@@ -90,6 +125,10 @@ bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shar
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
                   const void *from)
 {
+    if (may_copy_ourselves(adapter, buffers, POPULATE_FOR_WRITING)) {
+        dma_scatter(buffers->pieces, buffers->count, from);
+        return true;
+    }
     const struct iovec *last = &buffers->pieces[buffers->count - 1];
     buffers->count = dma_split_off_tail(buffers->pieces, buffers->count,
                                         (uintptr_t)last->iov_base + last->iov_len);
@@ -115,10 +154,9 @@ static int advise_one(const struct published *keys, struct access access, int po
     if (!populate)
         return 0;
     int error = mappings_check(address, access.length, populate == POPULATE_FOR_WRITING);
-    uint64_t into_page = address % (uint64_t)getpagesize();
     /* It is advice: on an older kernel the pages come when they are used. */
     if (!error)
-        madvise(address_to_pointer(address - into_page), into_page + access.length, populate);
+        populate_pages(address, access.length, populate);
     return error;
 }
 

@@ -1,5 +1,6 @@
 /* On-demand paging. Such a region may have holes, and may be unmapped at any time, so the kernel
- * makes every copy to or from it, and a fault is an error. --check treats every region so. */
+ * makes or vouches for every copy to or from it, and a fault is an error. --check treats every
+ * region so. */
 #pragma once
 
 #include "core/buffers.h"
@@ -10,8 +11,8 @@ int paging_prepare(void);
 
 /* These need the shard's lock, take at most one packet's worth, and return false on a fault. */
 
-/* Copies the bytes out, and points `buffers` at the copy. If it can, it puts them where the next
- * send on `route`, which may be NULL, needs them. */
+/* Makes `buffers` safe to read during this call into the adapter, if need be by pointing them at a
+ * copy. If it can, it puts that where the next send on `route`, which may be NULL, needs it. */
 bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
                      struct buffers *buffers);
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
