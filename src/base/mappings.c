@@ -64,6 +64,14 @@ static int query(int fd, uint64_t address, struct mapping *mapping, struct mappi
     return 0;
 }
 
+bool mappings_hold_anonymous(int fd, uint64_t address, uint64_t length, int protection)
+{
+    struct mapping found = {0};
+    return query(fd, address, &found, NULL) == 0 && found.start <= address &&
+           length <= found.end - address && found.file.inode == 0 &&
+           (found.protection & protection);
+}
+
 const char *mapping_parse(char *line, struct mapping *mapping)
 {
     char *rest;

@@ -61,3 +61,7 @@ static inline int mappings_check(uint64_t address, uint64_t length, bool writabl
 {
     return mappings_survey(address, length, writable, NULL);
 }
+
+/* Whether the range lies in one anonymous mapping that allows the access, by one quick call on the
+ * descriptor of an open walk. False also where the kernel takes no queries. */
+bool mappings_hold_anonymous(int fd, uint64_t address, uint64_t length, int protection);

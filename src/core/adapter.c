@@ -30,6 +30,7 @@ void control_unlock(void)
 static void dismantle(struct adapter *adapter)
 {
     management_close(&adapter->management);
+    descriptor_close(&adapter->mappings_fd);
     if (adapter->wire)
         adapter->wire->ops->destroy(adapter->wire);
     if (adapter->link)
@@ -83,6 +84,7 @@ static int start(void)
     struct adapter *adapter = allocate_lines(sizeof *adapter);
     if (!adapter)
         return -ENOMEM;
+    adapter->mappings_fd = -1;
     int error = member_join(&adapter->member, settings_get());
     if (error) {
         free(adapter);
@@ -141,6 +143,7 @@ void adapter_after_fork_in_child(void)
         wire_abandon(running->wire);
     member_abandon(&running->member);
     descriptor_close(&running->service.kick_fd);
+    descriptor_close(&running->mappings_fd);
     running->ancestor = ancestors;
     ancestors = running;
     running = NULL;

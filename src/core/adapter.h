@@ -26,6 +26,7 @@ struct adapter {
     struct lock window_lock; /* see core/window.h */
     atomic_uint window_count;
     struct block paging_block; /* see core/paging.h */
+    int mappings_fd;           /* opened with it, or -1 */
     size_t device_memory_used;
     int multicast_groups; /* that have a QP attached */
     struct management management;

@@ -21,6 +21,9 @@ int paging_prepare(void)
     int error = adapter_get(&adapter);
     if (error || adapter->paging_block.memory)
         return error;
+    struct mappings walk;
+    if (adapter->mappings_fd < 0 && mappings_open(&walk) == 0)
+        adapter->mappings_fd = walk.fd;
     return arena_allocate(&adapter->member.arena, (size_t)SHARD_COUNT * adapter->link->max_payload,
                           &adapter->paging_block);
 }
@@ -74,12 +77,6 @@ static bool copy_by_kernel(bool storing, const struct adapter *adapter, unsigned
     return moved == (long)own.iov_len;
 }
 
-static int populate_pages(uint64_t address, size_t length, int populate)
-{
-    uint64_t into_page = address % (uint64_t)getpagesize();
-    return madvise(address_to_pointer(address - into_page), into_page + length, populate);
-}
-
 /* A directory has two links, and this one has another for each thread. */
 static bool is_programs_only_thread(const struct adapter *adapter)
 {
@@ -90,16 +87,17 @@ static bool is_programs_only_thread(const struct adapter *adapter)
            threads.st_nlink == LINKS_WITH_CALLER_AND_SERVICE;
 }
 
-/* The kernel's copy can be four times slower than ours. If it finds the pages sound, and there is
+/* The kernel's copy can be four times slower than ours. If it finds the memory sound, and there is
  * no thread that could unmap them while we copy, ours is as safe. */
 static bool may_copy_ourselves(const struct adapter *adapter, const struct buffers *buffers,
-                               int populate)
+                               int protection)
 {
     const struct iovec *piece = buffers->pieces;
     int saved_errno = errno;
     bool safe = buffers->count == 1 && piece->iov_len >= WORTH_PROBING_BYTES &&
                 is_programs_only_thread(adapter) &&
-                populate_pages((uintptr_t)piece->iov_base, piece->iov_len, populate) == 0;
+                mappings_hold_anonymous(adapter->mappings_fd, (uintptr_t)piece->iov_base,
+                                        piece->iov_len, protection);
     errno = saved_errno;
     return safe;
 }
@@ -107,7 +105,7 @@ static bool may_copy_ourselves(const struct adapter *adapter, const struct buffe
 bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shard,
                      struct buffers *buffers)
 {
-    if (may_copy_ourselves(adapter, buffers, POPULATE_FOR_READING))
+    if (may_copy_ourselves(adapter, buffers, PROT_READ))
         return true;
     size_t length = dma_length(buffers->pieces, buffers->count);
     void *place = route && route->link->ops->payload_place
@@ -125,7 +123,7 @@ bool paging_load_for(struct adapter *adapter, struct route *route, unsigned shar
 bool paging_store(struct adapter *adapter, unsigned shard, struct buffers *buffers,
                   const void *from)
 {
-    if (may_copy_ourselves(adapter, buffers, POPULATE_FOR_WRITING)) {
+    if (may_copy_ourselves(adapter, buffers, PROT_WRITE)) {
         dma_scatter(buffers->pieces, buffers->count, from);
         return true;
     }
@@ -154,9 +152,10 @@ static int advise_one(const struct published *keys, struct access access, int po
     if (!populate)
         return 0;
     int error = mappings_check(address, access.length, populate == POPULATE_FOR_WRITING);
+    uint64_t into_page = address % (uint64_t)getpagesize();
     /* It is advice: on an older kernel the pages come when they are used. */
     if (!error)
-        populate_pages(address, access.length, populate);
+        madvise(address_to_pointer(address - into_page), into_page + access.length, populate);
     return error;
 }
 

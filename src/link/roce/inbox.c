@@ -68,7 +68,8 @@ static void pass_on(struct endpoint *endpoint, const struct envelope *envelope,
     bool is_steered = endpoint->inbox.offset == 0;
     if (qpn == MANAGEMENT_QPN)
         relay_mad(endpoint, envelope, bytes, length);
-    else if (is_steered ? socket_group_on_stray(&link->sockets, endpoint->shard, endpoint->socket.fd, listener_of(qpn))
+    else if (is_steered ? socket_group_on_stray(&link->sockets, endpoint->shard,
+                                                endpoint->socket.fd, listener_of(qpn))
                         : socket_group_has(&link->sockets, listener_of(qpn)))
         relay(endpoint, listener_of(qpn), envelope, bytes, length);
     else if (link->capture >= 0)
@@ -84,7 +85,8 @@ static void take_own(struct endpoint *endpoint, struct envelope *envelope, const
                      size_t length)
 {
     const struct roce_link *link = endpoint->link;
-    bool intact = has_frame_size(length) && icrc_check(envelope, bytes, length, &endpoint->inbox.memo);
+    bool intact =
+        has_frame_size(length) && icrc_check(envelope, bytes, length, &endpoint->inbox.memo);
     if (UNLIKELY(link->capture >= 0))
         capture_packet(link->capture, envelope, bytes, length);
     struct arrival arrival = {.envelope = *envelope, .frame_bytes = (uint32_t)length};
@@ -110,7 +112,8 @@ void inbox_take_relayed(struct endpoint *endpoint, const void *payload, size_t l
 bool inbox_fill(struct endpoint *endpoint)
 {
     struct inbox *inbox = &endpoint->inbox;
-    int count = udp_receive(&endpoint->socket, inbox->trains, INBOX_TRAINS);
+    /* Asking for more costs time, and after a quiet spell there is seldom more than one. */
+    int count = udp_receive(&endpoint->socket, inbox->trains, inbox->count == 0 ? 1 : INBOX_TRAINS);
     inbox->next = 0;
     inbox->count = count > 0 ? count : 0;
     return count > 0;

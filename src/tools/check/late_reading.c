@@ -3,7 +3,7 @@
  * reads them twice more, so only a QP's first sends and a sample of the rest are watched. */
 #include "tools/check/checks.h"
 
-#include "tools/scramble.h"
+#include <libdeflate.h>
 
 /* The sample's period is prime, so that it does not keep step with a ring of buffers. */
 enum { FIRST_SENDS = 128, SAMPLE_PERIOD = 127, WATCHED_BYTES = 1 << 20 };
@@ -54,21 +54,8 @@ void late_reading_release_all(const struct engine *engine)
             late_reading_release(CONTAINER_OF(held[shard].next, struct qp_notes, on_held)->qp);
 }
 
-static uint64_t mix_in(uint64_t hash, const char *bytes, size_t length)
-{
-    for (size_t done = 0; done < length; done += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        if (length - done >= sizeof word)
-            memcpy(&word, bytes + done, sizeof word);
-        else
-            memcpy(&word, bytes + done, length - done);
-        hash = ((hash << 29 | hash >> 35) ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-    }
-    return scramble(hash);
-}
-
 /* Returns false if the bytes cannot be read, which the send itself will run into. */
-static bool take_fingerprint(const struct qp *qp, const struct send_wqe *wqe, uint64_t *fingerprint)
+static bool take_fingerprint(const struct qp *qp, const struct send_wqe *wqe, uint32_t *fingerprint)
 {
     struct sge_list list = {wqe->sges, wqe->sge_count, qp->driver.pd, 0};
     uint32_t end = min_u32(wqe->length, WATCHED_BYTES);
@@ -80,7 +67,7 @@ static bool take_fingerprint(const struct qp *qp, const struct send_wqe *wqe, ui
         if (buffers_find(&buffers, qp->driver.keys, list, offset, length) != IBV_WC_SUCCESS ||
             !paging_load_for(qp->adapter, NULL, qpn_shard(qp->driver.qpn), &buffers))
             return false;
-        *fingerprint = mix_in(*fingerprint, buffers.pieces[0].iov_base, length);
+        *fingerprint = libdeflate_crc32(*fingerprint, buffers.pieces[0].iov_base, length);
     }
     return true;
 }
@@ -118,7 +105,7 @@ bool late_reading_holds(struct qp *qp, UNUSED struct send_wqe *wqe, uint32_t pos
 void late_reading_compare(struct qp *qp, struct send_wqe *wqe, uint32_t position)
 {
     struct posted_request *request = noted_send(qp, position);
-    uint64_t fingerprint;
+    uint32_t fingerprint;
     if (request->is_watched && reads_a_buffer(wqe) && take_fingerprint(qp, wqe, &fingerprint) &&
         fingerprint != request->fingerprint)
         report(FINDING(BUFFER_MODIFIED,

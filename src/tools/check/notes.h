@@ -9,7 +9,7 @@
 struct posted_request {
     const struct stack *stack;
     uint64_t wr_id;
-    uint64_t fingerprint; /* of a watched send's bytes when it was posted */
+    uint32_t fingerprint; /* of a watched send's bytes when it was posted */
     bool is_watched;
 };
 
