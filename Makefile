@@ -8,6 +8,8 @@ WERROR ?= OFF
 # Regular expressions that pick tests or benchmarks by name, and that leave tests out.
 ONLY ?= .
 EXCEPT ?= ^$$
+KILLS ?= 1000
+SEED ?= 1
 SAMPLES ?= 5
 # For the benchmarks: the path of a second ucx_perftest to compare with, and of the chart.
 NEWER_UCX ?=
@@ -53,7 +55,7 @@ endef
 ASAN := address,undefined
 CLANG := -DCMAKE_C_COMPILER=clang
 
-.PHONY: all demo test test-asan test-tsan test-rxe test-portability fuzz package bench lint format clean
+.PHONY: all demo test test-asan test-tsan test-rxe soak test-portability fuzz package bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -78,6 +80,11 @@ test-rxe:
 	@scripts/need-packages $(RXE_PACKAGES)
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	$(call ctest,$(BUILD),-L '^rxe$$')
+
+soak:
+	@scripts/need-packages $(TEST_PACKAGES)
+	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
+	tests/support/in-fresh-fabric $(BUILD)/bin/anyverbs -- $(BUILD)/tests/soak/soak $(KILLS) $(SEED)
 
 test-portability:
 	@scripts/need-packages $(PORTABILITY_PACKAGES)

@@ -63,7 +63,8 @@ int libraries_find(struct libraries *libraries)
     return error;
 }
 
-/* The loader splits the list at spaces and colons, and expands words such as $LIB. Sanitizers split their options at commas and blanks too. */
+/* The loader splits the list at spaces and colons, and expands words such as $LIB. Sanitizers split
+ * their options at commas and blanks too. */
 static bool is_preloadable(const char *path)
 {
     return !strpbrk(path, " :$,\t\r\n");

@@ -41,7 +41,7 @@ struct responder {
     /* Positions in `replies`: sending <= send_until <= accepted. */
     uint32_t sending, sending_offset, send_until, accepted;
     uint32_t asked_offset; /* where the reply being sent began: a repeated READ may ask for less */
-    uint32_t answered; /* the replies before this have gone out once, and hold no resources */
+    uint32_t answered;     /* the replies before this have gone out once, and hold no resources */
     struct reply replies[MAX_REPLIES];
 };
 

@@ -64,7 +64,8 @@ static int send_next_fragment(struct qp *qp)
     struct packet packet =
         qp_packet(qp, reply->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
                   psn_add(reply->psn, offset >> mtu_shift(reply->mtu)));
-    packet.flags = (offset == responder->asked_offset ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
+    packet.flags =
+        (offset == responder->asked_offset ? PACKET_FIRST : 0) | (last ? PACKET_LAST : 0);
     packet.length = (uint16_t)length;
 
     struct buffers buffers;

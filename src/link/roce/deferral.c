@@ -19,7 +19,8 @@ void deferral_deliver(struct endpoint *endpoint, const struct arrival *arrival,
 {
     const struct packet *packet = &arrival->frame.packet;
     bool must_queue = !list_is_empty(&endpoint->deferred) &&
-                      !transport_is_reliable(packet->transport) && packet->dest_qpn != MANAGEMENT_QPN;
+                      !transport_is_reliable(packet->transport) &&
+                      packet->dest_qpn != MANAGEMENT_QPN;
     if ((!must_queue && receiver_deliver(endpoint, arrival, payload)) ||
         endpoint->deferred_bytes >= MAX_DEFERRED_BYTES)
         return;
@@ -44,7 +45,8 @@ bool deferral_retry(struct endpoint *endpoint, const struct poll_request *reques
     bool worked = false;
     LIST_FOR_EACH (node, &endpoint->deferred) {
         struct deferred *deferred = CONTAINER_OF(node, struct deferred, node);
-        if ((worked && poll_has_enough(request)) || !receiver_deliver(endpoint, &deferred->arrival, deferred->payload))
+        if ((worked && poll_has_enough(request)) ||
+            !receiver_deliver(endpoint, &deferred->arrival, deferred->payload))
             break;
         forget(endpoint, deferred);
         worked = true;

@@ -287,7 +287,8 @@ bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socke
         return true;
     if (remove_the_dead(group)) {
         steer(group, socket);
-    } else if (list->has_socket[listener] && list->count <= MAX_STEERED && clock_now() - list->changed_at > SETTLING_TIME) {
+    } else if (list->has_socket[listener] && list->count <= MAX_STEERED &&
+               clock_now() - list->changed_at > SETTLING_TIME) {
         trade_places(list, listener, own_listener(group, shard));
         steer(group, socket);
     }
