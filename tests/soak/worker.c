@@ -78,7 +78,9 @@ static void use_own_memory(struct end *end, bool shared)
 
 static void offer(struct edge *edge, const struct end *beside)
 {
-    edge->ours->offered = edge->ours->ready = edge->ours->receives = 0;
+    edge->ours->offered = 0;
+    edge->ours->ready = 0;
+    edge->ours->receives = 0;
     edge->generation = due_generation(edge);
     edge->phase = OFFERED;
     edge->times_out = random_below(&seed, 16) == 0;
