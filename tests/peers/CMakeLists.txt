@@ -1,0 +1,1 @@
+# What one process can do to the others of its fabric.
