@@ -1,6 +1,9 @@
 /* Two RC QPs send each other random work over a network that loses, repeats, reorders and damages
  * packets. Everything follows from the seed, and time is simulated. */
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "support/harness.h"
 #include "support/pattern.h"
@@ -419,14 +422,27 @@ TEST(an_answer_that_came_while_we_were_away_is_not_a_timeout)
     assert_int_equal(failures(), 0);
 }
 
+/* In a process of its own, since an adapter's past decides when it looks for work. */
+static uint64_t packets_in_fresh_run(uint64_t run_seed)
+{
+    uint64_t *sent =
+        mmap(NULL, sizeof *sent, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t child = fork();
+    if (child == 0) {
+        run(run_seed,
+            (struct network){.loss = 10, .duplication = 5, .reordering = 5, .corruption = 2}, 7);
+        *sent = network.sent;
+        exit(EXIT_SUCCESS);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    return *sent;
+}
+
 TEST(a_seed_repeats_its_run)
 {
-    struct network troubles = {.loss = 10, .duplication = 5, .reordering = 5, .corruption = 2};
-    uint64_t sent[3];
-    for (unsigned i = 0; i < 3; i++) {
-        run(1 + i / 2, troubles, 7);
-        sent[i] = network.sent;
-    }
-    assert_int_equal(sent[0], sent[1]);
-    assert_int_not_equal(sent[0], sent[2]);
+    uint64_t sent = packets_in_fresh_run(1);
+    assert_int_equal(packets_in_fresh_run(1), sent);
+    assert_int_not_equal(packets_in_fresh_run(2), sent);
 }
