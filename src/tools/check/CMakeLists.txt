@@ -1,9 +1,11 @@
 target_sources(adapter PRIVATE
+  acknowledgements.c
   check.c
   connections.c
   cqs.c
   events.c
   late_reading.c
+  leaks.c
   notes.c
   receives.c
   regions.c

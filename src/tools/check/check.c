@@ -1,4 +1,4 @@
-/* Attaches the checks, and finds leaks. */
+/* Attaches the checks, and hands each hook to those that need it. */
 #include "tools/check/check.h"
 
 #include "base/log.h"
@@ -26,33 +26,6 @@ static void object_releasing(struct object *object)
         events_forget_cq(CONTAINER_OF(object, struct cq, object));
     else if (object->kind == OBJECT_CHANNEL)
         events_forget_channel(CONTAINER_OF(object, struct channel, object));
-}
-
-static void closing(struct context *context)
-{
-    static const char *const kinds[OBJECT_KIND_COUNT] = {
-        [OBJECT_PD] = "PD",         [OBJECT_MR] = "region",       [OBJECT_AH] = "address handle",
-        [OBJECT_CQ] = "CQ",         [OBJECT_SRQ] = "SRQ",         [OBJECT_QP] = "QP",
-        [OBJECT_WINDOW] = "window", [OBJECT_CHANNEL] = "channel", [OBJECT_OTHER] = "other object",
-    };
-    if (list_is_empty(&context->objects))
-        return;
-    unsigned counts[OBJECT_KIND_COUNT] = {0};
-    LIST_FOR_EACH (node, &context->objects)
-        counts[CONTAINER_OF(node, struct object, node)->kind]++;
-    struct phrase list = {""};
-    for (size_t kind = 0; kind < OBJECT_KIND_COUNT; kind++)
-        if (counts[kind])
-            phrase_append(&list, "%s%u %s%s", list.text[0] ? ", " : "", counts[kind], kinds[kind],
-                          plural(counts[kind]));
-    /* The youngest is often all that keeps the others from being destroyed. */
-    const struct object *youngest = CONTAINER_OF(context->objects.previous, struct object, node);
-    report(FINDING(LEAK,
-                   "Destroy objects in the reverse order of their creation, and check each result.",
-                   CALLED_HERE,
-                   {phrase("The youngest %s was created at", kinds[youngest->kind]).text,
-                    creation_of(youngest)}),
-           "%s is closed with live objects: %s", context->device->ibv.name, list.text);
 }
 
 /* A peer's memory is copied only by its owner, who knows what a fault means. */
@@ -150,7 +123,7 @@ int check_start(const struct settings *settings)
         .qp_resetting = qp_resetting,
         .object_added = object_added,
         .object_releasing = object_releasing,
-        .closing = closing,
+        .closing = check_closing,
         .acknowledging = check_acknowledging,
         .acknowledgements_overdue = check_acknowledgements_overdue,
         .blocking = check_blocking,

@@ -49,10 +49,15 @@ void events_on_poll(struct cq *cq);
 void check_arming(struct cq *cq, bool solicited_only);
 void check_notifying(struct cq *cq);
 void check_blocking(struct channel *channel);
+
+/* acknowledgements.c */
 void check_acknowledging(const struct acknowledgements *acknowledgements, unsigned count);
 void check_acknowledgements_overdue(const struct acknowledgements *acknowledgements,
                                     unsigned missing);
 
-/* sleepers.c: whether a thread is asleep in poll(), select() or epoll_wait() for this descriptor.
- */
+/* leaks.c */
+void check_closing(struct context *context);
+
+/* sleepers.c */
+/* Whether a thread is asleep in poll(), select() or epoll_wait() for this descriptor. */
 bool thread_sleeps_on(int fd);
