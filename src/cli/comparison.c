@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "model/model.h"
+#include "model/models.h"
 
 enum { LABEL_WIDTH = 20, CELL_WIDTH = 10, PAGE_BYTES = 4096, MOST_INLINE_TRIED = 4096 };
 
@@ -82,8 +82,7 @@ static void transport(const struct model *model, UNUSED uint32_t n)
 
 static void link_layer(const struct model *model, uint32_t n)
 {
-    enum link_layers has = model->profile.link_layers;
-    print_whether(has == n || has == ETHERNET_OR_INFINIBAND);
+    print_whether(model_has_link_layer(model, n));
 }
 
 #define ATTRIBUTE(member) offsetof(struct ibv_device_attr, member)
@@ -170,8 +169,8 @@ static const struct row {
     {0},
     {"", name, 0},
     {"Transport", transport, 0},
-    {"Ethernet", link_layer, ETHERNET_ONLY},
-    {"InfiniBand", link_layer, INFINIBAND_ONLY},
+    {"Ethernet", link_layer, LINK_LAYER_ETHERNET},
+    {"InfiniBand", link_layer, LINK_LAYER_INFINIBAND},
     {"vendor_id", id, ATTRIBUTE(vendor_id)},
     {"vendor_part_id", id, ATTRIBUTE(vendor_part_id)},
     {0},

@@ -12,6 +12,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/read_at.h"
 #include "base/util.h"
 #include "cli/text.h"
 
@@ -30,11 +31,6 @@ static bool find_command(const char *command, char path[PATH_MAX])
         if (!*directory)
             return false;
     }
-}
-
-static bool read_at(int file, void *to, size_t size, uint64_t offset)
-{
-    return pread(file, to, size, (off_t)offset) == (ssize_t)size;
 }
 
 /* What counts for a script is its interpreter. */

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "base/util.h"
+#include "base/utf8.h"
 #include "cli/memory.h"
 
 /* Also those that reorder or break lines, and those that XML forbids. */
@@ -12,24 +12,12 @@ static bool is_control(uint32_t code)
            (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
 }
 
-/* The length of the printable character at `text`, or 0. Not mbrtowc(), which needs a locale. */
+/* The length of the printable character at `text`, or 0. */
 static size_t printable_length(const char *text, size_t left)
 {
-    static const uint32_t least_code[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint32_t code = (uint8_t)text[0];
-    if (code < 0x80)
-        return is_control(code) ? 0 : 1;
-    size_t length = (size_t)__builtin_clz(~(code << 24));
-    if (length < 2 || length >= ARRAY_LENGTH(least_code) || length > left)
-        return 0;
-    code &= 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3f);
-    }
-    bool valid = code >= least_code[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-    return valid && !is_control(code) ? length : 0;
+    uint32_t code;
+    size_t length = utf8_decode(text, left, &code);
+    return is_control(code) ? 0 : length;
 }
 
 void text_write_plain(FILE *out, const char *text, size_t length, const char *kept)

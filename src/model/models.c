@@ -21,17 +21,18 @@ static const struct model *find_model(const char *name)
     return NULL;
 }
 
+bool model_has_link_layer(const struct model *model, enum link_layer_choice wanted)
+{
+    enum link_layers unfit = wanted == LINK_LAYER_ETHERNET ? INFINIBAND_ONLY : ETHERNET_ONLY;
+    return wanted == LINK_LAYER_OF_MODEL || model->profile.link_layers != unfit;
+}
+
 const struct model *model_for(const struct settings *settings)
 {
     const struct model *model = find_model(settings->model);
-    if (!model)
-        return NULL;
-    enum link_layers has = model->profile.link_layers;
-    if ((settings->link_layer == LINK_LAYER_ETHERNET && has == INFINIBAND_ONLY) ||
-        (settings->link_layer == LINK_LAYER_INFINIBAND && has == ETHERNET_ONLY)) {
-        log_message("the %s model has only the link layer %s; leave --link-layer unset",
-                    model->name, has == ETHERNET_ONLY ? "ethernet" : "infiniband");
-        return NULL;
-    }
-    return model;
+    if (!model || model_has_link_layer(model, settings->link_layer))
+        return model;
+    log_message("the %s model has only the link layer %s; leave --link-layer unset", model->name,
+                model->profile.link_layers == ETHERNET_ONLY ? "ethernet" : "infiniband");
+    return NULL;
 }

@@ -45,7 +45,7 @@ static void describe_mlx4(const void *bytes, FILE *out)
         const uint8_t *found = memchr(mlx4_syndromes, entry->syndrome, sizeof mlx4_syndromes);
         uint32_t status = found > mlx4_syndromes ? (uint32_t)(found - mlx4_syndromes) : UINT32_MAX;
         (void)fprintf(out, "syndrome=0x%02x (%s) vendor_syndrome=0x%02x", entry->syndrome,
-                      completion_status_name(status), entry->vendor_syndrome);
+                      status_name_or_unknown(status), entry->vendor_syndrome);
         return;
     }
     (void)fprintf(out, "byte_count=%u", be32toh(entry->byte_count));
@@ -133,7 +133,7 @@ static void describe_ehca(const void *bytes, FILE *out)
         "toggle=%d\twr_id=0x%" PRIx64 "\tqpn=0x%06x\tstatus=%#x (%s)\t"
         "operation=0x%02x (%s)\tbyte_len=%u\twqe_count=%u",
         (entry->toggle & EHCA_TOGGLE) != 0, (uint64_t)be64toh(entry->wr_id), be32toh(entry->qpn),
-        status, completion_status_name(ehca_translate_status(status)), entry->operation,
+        status, status_name_or_unknown(ehca_translate_status(status)), entry->operation,
         completion_opcode_name(opcode), be32toh(entry->byte_len), be16toh(entry->wqe_count));
     if (entry->flags & EHCA_HAS_IMMEDIATE)
         (void)fprintf(out, " imm=%#x", be32toh(entry->immediate));

@@ -1,10 +1,8 @@
 #include "cli/inside/names.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 
 #include "abi/names.h"
-#include "tools/status_names.h"
 
 const char *qp_type_name(uint32_t type)
 {
@@ -28,11 +26,6 @@ const char *completion_opcode_name(uint32_t opcode)
     return NAME_OF(opcode, names, "?");
 }
 
-const char *completion_status_name(uint32_t status)
-{
-    return status_name(status) ? status_name(status) : "?";
-}
-
 const char *process_state_name(const struct seen_process *process)
 {
     if (process_is_stopped(process))
@@ -48,9 +41,7 @@ struct phrase bytes_phrase(double bytes)
     size_t unit = 0;
     for (; bytes >= 999.95 && unit < ARRAY_LENGTH(units) - 1; unit++)
         bytes /= 1000;
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
-    return phrase;
+    return phrase("%.*f %s", unit ? 1 : 0, bytes, units[unit]);
 }
 
 struct phrase access_phrase(uint32_t access)
@@ -58,24 +49,22 @@ struct phrase access_phrase(uint32_t access)
     static const char *const names[] = {
         "local_write", "remote_write", "remote_read", "remote_atomic", "mw_bind",
         "zero_based",  "on_demand",    "hugetlb",     "flush_global",  "flush_persistent"};
-    struct phrase phrase = {"local_read"};
-    char *end = phrase.text;
-    for (size_t bit = 0; bit < ARRAY_LENGTH(names); bit++)
-        if (access & 1U << bit)
-            end = stpcpy(stpcpy(end, end == phrase.text ? "" : ","), names[bit]);
-    return phrase;
+    struct phrase list = {""};
+    FOR_EACH_BIT (bit, access & ((1U << ARRAY_LENGTH(names)) - 1))
+        phrase_append(&list, "%s%s", list.text[0] ? "," : "", names[bit]);
+    return list.text[0] ? list : phrase("local_read");
 }
 
 struct phrase address_phrase(const struct seen_qp *qp)
 {
     const union ibv_gid *gid = &qp->record.dgid;
-    struct phrase phrase;
+    struct phrase address;
     if (gid_is_ipv4(gid))
-        inet_ntop(AF_INET, gid->raw + sizeof *gid - sizeof(struct in_addr), phrase.text,
-                  sizeof phrase.text);
+        inet_ntop(AF_INET, gid->raw + sizeof *gid - sizeof(struct in_addr), address.text,
+                  sizeof address.text);
     else
-        inet_ntop(AF_INET6, gid->raw, phrase.text, sizeof phrase.text);
-    return phrase;
+        inet_ntop(AF_INET6, gid->raw, address.text, sizeof address.text);
+    return address;
 }
 
 const char *region_way_name(const struct seen_process *process, const struct seen_region *region)

@@ -2,17 +2,12 @@
 #pragma once
 
 #include "cli/inside/snapshot.h"
+#include "tools/phrase.h"
 #include "tools/verb_names.h"
 
 const char *qp_type_name(uint32_t type);
 const char *completion_opcode_name(uint32_t opcode);
-const char *completion_status_name(uint32_t status);
-
 const char *process_state_name(const struct seen_process *process);
-
-struct phrase {
-    char text[128];
-};
 
 /* Such as "1.5 GB". */
 struct phrase bytes_phrase(double bytes);

@@ -12,7 +12,7 @@
 static void describe_completion(const struct ibv_wc *wc, FILE *out)
 {
     (void)fprintf(out, "wr_id=0x%" PRIx64 "\tqp=0x%06x\tstatus=%s\topcode=%s\tbyte_len=%u",
-                  wc->wr_id, wc->qp_num, completion_status_name(wc->status),
+                  wc->wr_id, wc->qp_num, status_name_or_unknown(wc->status),
                   completion_opcode_name(wc->opcode), wc->byte_len);
     if (wc->wc_flags & IBV_WC_WITH_IMM)
         (void)fprintf(out, " imm=%#x", be32toh(wc->imm_data));
@@ -82,7 +82,7 @@ static void describe_pvrdma(const void *bytes, FILE *out)
     (void)fprintf(out,
                   "wr_id=0x%" PRIx64 "\tqp_handle=0x%" PRIx64 "\tstatus=%s\topcode=%s\tbyte_len=%u"
                   "\tflags=%#x",
-                  entry->wr_id, entry->qp_handle, completion_status_name(entry->status),
+                  entry->wr_id, entry->qp_handle, status_name_or_unknown(entry->status),
                   completion_opcode_name(pvrdma_translate_opcode(entry->opcode)), entry->byte_len,
                   entry->flags);
     if (entry->flags & IBV_WC_WITH_IMM)

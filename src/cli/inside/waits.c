@@ -7,21 +7,6 @@
 
 enum { RETRY_FOR_EVER = 7 };
 
-__attribute__((format(printf, 2, 0))) static void append_list(struct wait *wait, const char *format,
-                                                              va_list arguments)
-{
-    size_t length = strlen(wait->text);
-    (void)vsnprintf(wait->text + length, sizeof wait->text - length, format, arguments);
-}
-
-__attribute__((format(printf, 2, 3))) static void append(struct wait *wait, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    append_list(wait, format, arguments);
-    va_end(arguments);
-}
-
 /* Returns true. */
 __attribute__((format(printf, 3, 4))) static bool blame(struct wait *wait, const char *code,
                                                         const char *format, ...)
@@ -30,7 +15,7 @@ __attribute__((format(printf, 3, 4))) static bool blame(struct wait *wait, const
     wait->is_trouble = true;
     va_list arguments;
     va_start(arguments, format);
-    append_list(wait, format, arguments);
+    text_append_list(wait->text, sizeof wait->text, format, arguments);
     va_end(arguments);
     return true;
 }
@@ -55,8 +40,7 @@ static bool blame_peer(const struct snapshot *snapshot, const struct seen_qp *qp
                      peer->record.dest_qpn);
     if (peer->record.port != qp->record.dest_port && qp->record.dest_port != ANY_PORT)
         return blame(wait, "wrong-address",
-                     "its LID or GID is not that of anyverbs%u, where its "
-                     "peer is",
+                     "its LID or GID is not that of anyverbs%u, where its peer is",
                      peer->record.port);
     if (process_is_stopped(process))
         return blame(wait, "peer-stopped", "its peer's process, pid %d, is stopped", process->pid);
@@ -90,7 +74,8 @@ static void explain_sends(const struct snapshot *snapshot, const struct seen_qp 
     const struct published_qp *record = &qp->record;
     bool unanswered = is_waiting(qp, WAITING_FOR_ANSWER);
     *wait = (struct wait){.code = "sending"};
-    append(wait, "%u send%s: ", qp->sends.pending, qp->sends.pending == 1 ? " waits" : "s wait");
+    APPEND_TEXT(wait->text, "%u send%s: ", qp->sends.pending,
+                qp->sends.pending == 1 ? " waits" : "s wait");
     if (record->state == IBV_QPS_SQD) {
         blame(wait, "drained", "it is in SQD, and starts no more until it is in RTS again");
     } else if (blame_peer(snapshot, qp, wait) || (unanswered && blame_psn(snapshot, qp, wait))) {
@@ -98,24 +83,24 @@ static void explain_sends(const struct snapshot *snapshot, const struct seen_qp 
     } else if (is_waiting(qp, WAITING_FOR_RECEIVE)) {
         blame(wait, "no-receive", "its peer has no receive posted (RNR)");
         if (record->rnr_retry == RETRY_FOR_EVER)
-            append(wait, "; rnr_retry is 7, so it retries for ever");
+            APPEND_TEXT(wait->text, "; rnr_retry is 7, so it retries for ever");
         else
-            append(wait, "; retry %u of %u", record->rnr_retries, record->rnr_retry);
+            APPEND_TEXT(wait->text, "; retry %u of %u", record->rnr_retries, record->rnr_retry);
     } else if (is_waiting(qp, WAITING_FOR_ROOM)) {
         blame(wait, "no-room", "the receiver is not taking packets");
     } else if (qp_leaves_fabric(qp) && qp_has_peer(qp)) {
-        append(wait, "no answer yet from %s", address_phrase(qp).text);
+        APPEND_TEXT(wait->text, "no answer yet from %s", address_phrase(qp).text);
         if (unanswered)
             blame(wait, "no-answer", "; check that UDP port 4791 is open");
     } else if (unanswered) {
         blame(wait, "no-answer", "a packet or its answer was lost");
     } else {
-        append(wait, "in flight");
+        APPEND_TEXT(wait->text, "in flight");
     }
     if (unanswered && record->timeout == 0)
-        append(wait, "; timeout is 0, so it waits for ever");
+        APPEND_TEXT(wait->text, "; timeout is 0, so it waits for ever");
     else if (unanswered)
-        append(wait, "; %u of %u retries used", record->retries, record->retry_count);
+        APPEND_TEXT(wait->text, "; %u of %u retries used", record->retries, record->retry_count);
 }
 
 static void explain_failure(const struct snapshot *snapshot, const struct seen_qp *qp,
@@ -123,7 +108,7 @@ static void explain_failure(const struct snapshot *snapshot, const struct seen_q
 {
     const struct published_qp *record = &qp->record;
     if (record->failure)
-        blame(wait, "failed", "a request failed with %s", completion_status_name(record->failure));
+        blame(wait, "failed", "a request failed with %s", status_name_or_unknown(record->failure));
     else if (record->refusal == ANSWER_ACCESS_ERROR)
         blame(wait, "failed", "it refused its peer's access: wrong rkey, range or rights");
     else if (record->refusal)
@@ -133,7 +118,7 @@ static void explain_failure(const struct snapshot *snapshot, const struct seen_q
 
     struct wait cause = {0};
     if (record->failure == IBV_WC_RETRY_EXC_ERR && blame_peer(snapshot, qp, &cause))
-        append(wait, "; now %s", cause.text);
+        APPEND_TEXT(wait->text, "; now %s", cause.text);
 }
 
 static void explain_receives(const struct snapshot *snapshot, const struct seen_qp *qp,
@@ -142,8 +127,8 @@ static void explain_receives(const struct snapshot *snapshot, const struct seen_
     uint32_t count = qp->receives.pending;
     struct wait cause = {0};
     wait->code = "receiving";
-    append(wait, "%u %sreceive%s for a message", count, qp->receives.header.shared ? "shared " : "",
-           count == 1 ? " waits" : "s wait");
+    APPEND_TEXT(wait->text, "%u %sreceive%s for a message", count,
+                qp->receives.header.shared ? "shared " : "", count == 1 ? " waits" : "s wait");
     if (blame_peer(snapshot, qp, &cause))
         blame(wait, cause.code, ", but %s", cause.text);
 }
@@ -167,7 +152,7 @@ struct wait wait_of(const struct snapshot *snapshot, const struct seen_qp *qp)
     } else if (qp->receives.pending > 0) {
         explain_receives(snapshot, qp, &wait);
     } else {
-        append(&wait, "nothing is posted");
+        APPEND_TEXT(wait.text, "nothing is posted");
     }
     return wait;
 }

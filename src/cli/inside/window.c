@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/read_at.h"
 #include "base/util.h"
 #include "cli/memory.h"
 
@@ -64,7 +65,7 @@ char *window_find_fabric(pid_t pid)
 
 bool window_read(int window, uint64_t offset, void *to, size_t bytes)
 {
-    bool whole = pread(window, to, bytes, (off_t)offset) == (ssize_t)bytes;
+    bool whole = read_at(window, to, bytes, offset);
     if (!whole)
         memset(to, 0, bytes);
     return whole;

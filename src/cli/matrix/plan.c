@@ -7,7 +7,7 @@
 #include "cli/matrix/matrix.h"
 #include "cli/memory.h"
 #include "fabric/directory.h"
-#include "model/model.h"
+#include "model/models.h"
 
 enum { OPTION_MODELS, OPTION_SEEDS, OPTION_TIMEOUT, OPTION_JUNIT };
 enum { DEFAULT_SEEDS = 3, MAX_SEEDS = 1000, DEFAULT_TIME_LIMIT_SECONDS = 60 };
@@ -45,10 +45,8 @@ static int choose_models(struct plan *plan)
     if (!list)
         list = setting_from_environment(setting_named("model"));
     if (!list) {
-        enum link_layer_choice wanted = plan->options->settings.link_layer;
-        enum link_layers unfit = wanted == LINK_LAYER_ETHERNET ? INFINIBAND_ONLY : ETHERNET_ONLY;
         for (const struct model *const *model = all_models; *model; model++)
-            if (wanted == LINK_LAYER_OF_MODEL || (*model)->profile.link_layers != unfit)
+            if (model_has_link_layer(*model, plan->options->settings.link_layer))
                 plan->models[plan->model_count++] = *model;
         return 0;
     }

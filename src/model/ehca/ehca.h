@@ -114,7 +114,7 @@ struct ehca_qp {
     /* For the hidden READ. */
     bool has_read;
     uint32_t packets, requests;
-    uint32_t hidden_reads, hidden_position;
+    uint32_t hidden_position;
 
     /* The device's own. */
     bool wrote_fatal_entry;

@@ -80,8 +80,7 @@ static const char *explain_refusal(const struct qp *qp, enum ibv_qp_state from,
     if (!exists) {
         *why = phrase("there is no such move");
         return "Go from RESET through INIT and RTR to RTS. A QP that has failed is in ERR, and "
-               "must "
-               "first move to RESET.";
+               "must first move to RESET.";
     }
     if ((rule.required & ~mask) || (mask & ~rule.allowed)) {
         *why = phrase("the mask");

@@ -1,5 +1,6 @@
 /* Completion queues: overruns, and the fields of an error entry that mean nothing. */
 #include "tools/check/checks.h"
+#include "tools/walks.h"
 
 enum { POISON = 0xbd };
 
@@ -10,17 +11,12 @@ void check_overrun(struct model_cq *driver)
     unsigned qps = 0;
     uint64_t requests = 0;
     bool uses_srq = false;
-    FOR_EACH_BIT (shard, driver->shards) {
-        for (uint32_t index = 0; index < QPS_PER_SHARD; index++) {
-            const struct model_qp *qp = driver->qps[qpn_make(0, (uint32_t)shard, index)];
-            if (!qp || (qp->send_cq != driver && qp->recv_cq != driver))
-                continue;
-            bool receives = qp->recv_cq == driver;
-            qps++;
-            requests += qp->send_cq == driver ? qp->send_queue->depth : 0;
-            requests += receives && !qp->recv_queue->shared ? qp->recv_queue->depth : 0;
-            uses_srq |= receives && qp->recv_queue->shared;
-        }
+    for (const struct model_qp *qp = NULL; (qp = next_qp_of_cq(driver, qp));) {
+        bool receives = qp->recv_cq == driver;
+        qps++;
+        requests += qp->send_cq == driver ? qp->send_queue->depth : 0;
+        requests += receives && !qp->recv_queue->shared ? qp->recv_queue->depth : 0;
+        uses_srq |= receives && qp->recv_queue->shared;
     }
     report(FINDING(CQ_OVERRUN,
                    "Give the CQ an entry for each request that can be outstanding on it, or poll "

@@ -3,6 +3,7 @@
 
 #include "model/driver.h"
 #include "tools/check/regions.h"
+#include "tools/walks.h"
 
 /* One of `qp` and `srq` may be NULL. */
 static struct place queues_creation(const struct qp *qp, const struct srq *srq)
@@ -75,9 +76,7 @@ void check_receives_posted(struct qp *qp, struct srq *srq, const struct ibv_recv
     const struct stack *stack = stack_here();
     struct work_queue *queue = srq ? srq->queue : qp->driver.recv_queue;
     const struct published *own = home_adapter(srq ? &srq->home : &qp->home)->member.published;
-    uint32_t position = queue->posted;
-    for (const struct ibv_recv_wr *queued = wr; queued != refused; queued = queued->next)
-        position--;
+    uint32_t position = FIRST_POSITION(queue, wr, refused);
     for (; wr != refused; wr = wr->next, position++) {
         *noted_receive(qp, srq, recv_queue_index(queue, position)) =
             (struct posted_request){.stack = stack, .wr_id = wr->wr_id};

@@ -100,22 +100,3 @@ void report_after_fork_in_child(void)
 {
     mutex_init(&printing);
 }
-
-struct phrase phrase(const char *format, ...)
-{
-    struct phrase made;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(made.text, sizeof made.text, format, arguments);
-    va_end(arguments);
-    return made;
-}
-
-void phrase_append(struct phrase *phrase, const char *format, ...)
-{
-    size_t used = strlen(phrase->text);
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(phrase->text + used, sizeof phrase->text - used, format, arguments);
-    va_end(arguments);
-}

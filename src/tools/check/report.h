@@ -5,6 +5,7 @@
 
 #include "tools/check/stack.h"
 #include "tools/check/tally.h"
+#include "tools/phrase.h"
 
 struct place {
     const char *label;
@@ -26,17 +27,3 @@ void report(const struct finding *finding, const char *format, ...)
 /* Lets a report that another thread is printing finish. */
 void report_flush(void);
 void report_after_fork_in_child(void);
-
-/* A part of a sentence. */
-struct phrase {
-    char text[320];
-};
-
-struct phrase phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void phrase_append(struct phrase *phrase, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-
-static inline const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}

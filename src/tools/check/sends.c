@@ -3,6 +3,7 @@
 
 #include "model/driver.h"
 #include "tools/check/regions.h"
+#include "tools/walks.h"
 
 static struct sge_list list_for(const struct qp *qp, unsigned opcode, const struct ibv_sge *sges,
                                 uint32_t count)
@@ -91,9 +92,7 @@ void check_sends_posted(struct qp *qp, const struct ibv_send_wr *wr,
                         const struct ibv_send_wr *refused, int error)
 {
     const struct stack *stack = stack_here();
-    uint32_t position = qp->driver.send_queue->posted;
-    for (const struct ibv_send_wr *queued = wr; queued != refused; queued = queued->next)
-        position--;
+    uint32_t position = FIRST_POSITION(qp->driver.send_queue, wr, refused);
     for (; wr != refused; wr = wr->next, position++) {
         *noted_send(qp, position) = (struct posted_request){.stack = stack, .wr_id = wr->wr_id};
         late_reading_watch(qp, position);

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/descriptor.h"
+#include "base/read_at.h"
 
 enum wait_call { OTHER_CALL, POLL_CALL, SELECT_CALL, EPOLL_CALL };
 
@@ -32,17 +33,12 @@ static enum wait_call classify(long number)
     return number == SYS_epoll_pwait ? EPOLL_CALL : OTHER_CALL;
 }
 
-/* Through the kernel, since the thread may wake and free what it was waiting with. */
-static bool peek(int memory, uint64_t address, void *value, size_t size)
-{
-    return pread(memory, value, size, (off_t)address) == (ssize_t)size;
-}
-
+/* These read through the kernel, since the thread may wake and free what it was waiting with. */
 static bool is_in_poll_array(int memory, uint64_t array, uint64_t count, int fd)
 {
     struct pollfd entry;
-    for (uint64_t i = 0; i < count && peek(memory, array + i * sizeof entry, &entry, sizeof entry);
-         i++)
+    for (uint64_t i = 0;
+         i < count && read_at(memory, &entry, sizeof entry, array + i * sizeof entry); i++)
         if (entry.fd == fd)
             return true;
     return false;
@@ -51,7 +47,8 @@ static bool is_in_poll_array(int memory, uint64_t array, uint64_t count, int fd)
 static bool is_in_select_set(int memory, uint64_t limit, uint64_t set, int fd)
 {
     unsigned long word;
-    return fd < (int)limit && peek(memory, set + fd / NFDBITS * sizeof word, &word, sizeof word) &&
+    return fd < (int)limit &&
+           read_at(memory, &word, sizeof word, set + fd / NFDBITS * sizeof word) &&
            (word >> fd % NFDBITS & 1);
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "base/read_at.h"
 #include "base/util.h"
 #include "tools/check/unnoticed.h"
 
@@ -62,11 +63,6 @@ static void read_line(FILE *input, char line[PATH_MAX])
     if (!input || !fgets(line, PATH_MAX, input))
         line[0] = '\0';
     line[strcspn(line, "\n")] = '\0';
-}
-
-static bool read_at(int file, void *into, size_t size, uint64_t offset)
-{
-    return pread(file, into, size, (off_t)offset) == (ssize_t)size;
 }
 
 static bool table_has_function_at(int file, const ElfW(Shdr) * table, uintptr_t offset)

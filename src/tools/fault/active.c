@@ -54,8 +54,7 @@ static void tidy(void)
 {
     bool watched[TARGET_COUNT] = {false};
     size_t kept = 0;
-    FOR_EACH_RULE(active)
-    {
+    FOR_EACH_RULE (active) {
         watched[active->rule.target] |= !active->ended;
         if (!active->ended || active->score)
             memmove(&rules[kept++], active, sizeof *active);
@@ -69,8 +68,8 @@ int active_add(const struct rule *rule, struct score *score, uint64_t seed)
 {
     lock_acquire(&lock);
     size_t of_its_kind = 0;
-    FOR_EACH_RULE(active)
-    of_its_kind += !active->score == !score;
+    FOR_EACH_RULE (active)
+        of_its_kind += !active->score == !score;
     if (of_its_kind < MAX_RULES) {
         uint64_t identity = rule->value << 16 | (uint64_t)rule->effect << 8 | rule->target;
         rules[rule_count] =
@@ -134,8 +133,7 @@ bool active_consult(struct occasion occasion, struct firing *firing)
         return false;
     const struct active_rule *winner = NULL;
     lock_acquire(&lock);
-    FOR_EACH_RULE(active)
-    {
+    FOR_EACH_RULE (active) {
         if (!matches(active, &occasion))
             continue;
         count_occasion(active);
@@ -162,10 +160,10 @@ bool active_fire_timed(bool (*can_act)(const struct rule *rule), struct rule *fi
     uint64_t now = clock_now();
     struct active_rule *first = NULL;
     lock_acquire(&lock);
-    FOR_EACH_RULE(active)
-    if (awaits_its_time(active) && active->start <= now &&
-        (!first || active->start < first->start) && can_act(&active->rule))
-        first = active;
+    FOR_EACH_RULE (active)
+        if (awaits_its_time(active) && active->start <= now &&
+            (!first || active->start < first->start) && can_act(&active->rule))
+            first = active;
     if (first) {
         count_occasion(first);
         count_firing(first);
@@ -180,9 +178,9 @@ uint64_t active_next_deadline(uint64_t now)
 {
     uint64_t deadline = NEVER;
     lock_acquire(&lock);
-    FOR_EACH_RULE(active)
-    if (awaits_its_time(active) && active->start > now)
-        deadline = min_u64(deadline, active->start);
+    FOR_EACH_RULE (active)
+        if (awaits_its_time(active) && active->start > now)
+            deadline = min_u64(deadline, active->start);
     lock_release(&lock);
     return deadline;
 }
@@ -191,9 +189,9 @@ void active_report_injected(void)
 {
     if (!lock_acquire_at_exit(&lock))
         return;
-    FOR_EACH_RULE(active)
-    if (!active->score)
-        rule_report(&active->rule, active->occasions, active->firings);
+    FOR_EACH_RULE (active)
+        if (!active->score)
+            rule_report(&active->rule, active->occasions, active->firings);
     lock_release(&lock);
 }
 
@@ -210,8 +208,7 @@ void active_after_fork_in_parent(void)
 void active_after_fork_in_child(void)
 {
     lock = (struct lock){0};
-    FOR_EACH_RULE(active)
-    {
+    FOR_EACH_RULE (active) {
         begin(active);
         active->ended |= !active->score;
     }

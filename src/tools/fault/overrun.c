@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "model/driver.h"
+#include "tools/walks.h"
 
 /* A failed CQ gets a copy of the process's model, with two operations changed. */
 static const struct model *true_model;
@@ -46,11 +47,6 @@ void cq_force_overrun(struct cq *cq)
     make_failed_model(cq->model);
     cq->model = &failed_model;
     driver->host->cq_error(driver);
-    FOR_EACH_BIT (shard, driver->shards) {
-        for (uint32_t index = 0; index < QPS_PER_SHARD; index++) {
-            struct model_qp *qp = driver->qps[qpn_make(0, (uint32_t)shard, index)];
-            if (qp && (qp->send_cq == driver || qp->recv_cq == driver))
-                driver->host->doom_qp(qp);
-        }
-    }
+    for (struct model_qp *qp = NULL; (qp = next_qp_of_cq(driver, qp));)
+        driver->host->doom_qp(qp);
 }

@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <locale.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/duration.h"
 #include "base/settings.h"
 #include "fabric/address.h"
-#include "tools/status_names.h"
+#include "tools/phrase.h"
+#include "tools/verb_names.h"
 
 #define AS_ROW(name, words, traits) {words, traits},
 const struct target_row targets[TARGET_COUNT] = {FOR_EACH_TARGET(AS_ROW)};
@@ -99,16 +99,7 @@ static const char *without_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
 }
 
-__attribute__((format(printf, 2, 3))) static void advise(struct parser *parser, const char *format,
-                                                         ...)
-{
-    char *advice = parser->problem->advice;
-    size_t used = strlen(advice);
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(advice + used, sizeof parser->problem->advice - used, format, arguments);
-    va_end(arguments);
-}
+#define ADVISE(parser, ...) APPEND_TEXT((parser)->problem->advice, __VA_ARGS__)
 
 /* Returns false. */
 static bool refuse(struct parser *parser, const struct word *word, const char *complaint,
@@ -117,15 +108,15 @@ static bool refuse(struct parser *parser, const struct word *word, const char *c
     parser->problem->offset = word->offset;
     parser->problem->length = word->length;
     (void)snprintf(parser->problem->complaint, sizeof parser->problem->complaint, "%s", complaint);
-    advise(parser, "%s", advice);
+    ADVISE(parser, "%s", advice);
     return false;
 }
 
 static bool refuse_key(struct parser *parser, const struct word *word, const char *complaint)
 {
-    advise(parser, "A rule is KEY=VALUE,KEY=VALUE,... The keys are:");
+    ADVISE(parser, "A rule is KEY=VALUE,KEY=VALUE,... The keys are:");
     for (enum key key = 0; key < KEY_COUNT; key++)
-        advise(parser, " %s=", key_names[key]);
+        ADVISE(parser, " %s=", key_names[key]);
     return refuse(parser, word, complaint, "");
 }
 
@@ -167,9 +158,9 @@ static bool parse_target(struct parser *parser)
     for (parser->rule->target = 0; parser->rule->target < TARGET_COUNT; parser->rule->target++)
         if (names_target(word->plain, parser->rule->target))
             return true;
-    advise(parser, "on= takes:");
+    ADVISE(parser, "on= takes:");
     for (enum target target = 0; target < TARGET_COUNT; target++)
-        advise(parser, "%s %s", target == FIRST_CALL ? ", or a call:" : "", targets[target].names);
+        ADVISE(parser, "%s %s", target == FIRST_CALL ? ", or a call:" : "", targets[target].names);
     return refuse(parser, word,
                   parser->keys[KEY_ON].length ? "unknown value of on=" : "on= is missing", "");
 }
@@ -253,13 +244,13 @@ static bool names_effect(const char *typed, enum effect effect, uint64_t *value)
 static bool refuse_effect(struct parser *parser)
 {
     unsigned allowed = effects_on(parser->rule->target);
-    advise(parser, "With on=%s, do= takes:", parser->values[KEY_ON].plain);
+    ADVISE(parser, "With on=%s, do= takes:", parser->values[KEY_ON].plain);
     for (unsigned status = 1; (allowed & EFFECT(DO_STATUS)) && status_name(status); status++)
-        advise(parser, " %s", status_name(status));
+        ADVISE(parser, " %s", status_name(status));
     if (allowed & EFFECT(DO_ERRNO))
-        advise(parser, " ENOMEM EINVAL EAGAIN EBUSY EIO EPERM or any other errno, or");
+        ADVISE(parser, " ENOMEM EINVAL EAGAIN EBUSY EIO EPERM or any other errno, or");
     FOR_EACH_BIT (effect, allowed & ~(EFFECT(DO_ERRNO) | EFFECT(DO_STATUS)))
-        advise(parser, " %s", effect_names[effect]);
+        ADVISE(parser, " %s", effect_names[effect]);
     return refuse(parser, &parser->values[KEY_DO],
                   parser->keys[KEY_DO].length ? "wrong value of do=" : "do= is missing", "");
 }
@@ -302,7 +293,7 @@ static bool parse_number(struct parser *parser, enum key key, uint64_t most, uin
     if (!parser->keys[key].length ||
         (read_number(parser->values[key].plain, most, number) && *number > 0))
         return true;
-    advise(parser, "%s= takes a whole number from 1 to %llu.", key_names[key],
+    ADVISE(parser, "%s= takes a whole number from 1 to %llu.", key_names[key],
            (unsigned long long)most);
     return refuse(parser, &parser->values[key], "expected a number", "");
 }
@@ -327,7 +318,7 @@ static bool may_narrow(struct parser *parser, enum key key, enum target_trait ne
     unsigned traits = targets[parser->rule->target].traits;
     if (!parser->keys[key].length || (traits & needed))
         return true;
-    advise(parser, "on=%s can be narrowed by: pid=%s%s", parser->values[KEY_ON].plain,
+    ADVISE(parser, "on=%s can be narrowed by: pid=%s%s", parser->values[KEY_ON].plain,
            traits & HAS_QP ? " qp=" : "", traits & HAS_DEVICE ? " device=" : "");
     return refuse(parser, &parser->keys[key], "the key does not apply", "");
 }

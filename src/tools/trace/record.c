@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "tools/status_names.h"
+#include "base/utf8.h"
 #include "tools/verb_names.h"
 
 #define AWAITING_POLL "awaiting poll"
@@ -24,37 +24,18 @@ __attribute__((format(printf, 2, 3))) static void put(struct output *out, const 
     out->at += min_u64((uint64_t)length, (uint64_t)(out->end - out->at - 1));
 }
 
-/* The length of the UTF-8 character at `text`, or 0 if there is none. */
-static size_t character_length(const uint8_t *text, size_t room)
-{
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    size_t length = (size_t)__builtin_clz(~((uint32_t)text[0] << 24));
-    if (length == 0)
-        return 1;
-    if (length < 2 || length > 4 || length > room)
-        return 0;
-    uint32_t code = text[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    return code >= least[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length
-                                                                                         : 0;
-}
-
 static void put_string(struct output *out, const char *text, size_t size)
 {
-    const uint8_t *at = (const uint8_t *)text;
-    const uint8_t *end = at + strnlen(text, size);
+    const char *end = text + strnlen(text, size);
     put(out, "\"");
-    while (at < end) {
-        size_t length = character_length(at, (size_t)(end - at));
-        if (length == 0 || *at < ' ' || *at == 0x7f)
-            put(out, "\\u%04x", length ? *at : 0xfffd);
+    while (text < end) {
+        uint32_t code;
+        size_t length = utf8_decode(text, (size_t)(end - text), &code);
+        if (length == 0 || code < ' ' || code == 0x7f)
+            put(out, "\\u%04x", length ? code : 0xfffd);
         else
-            put(out, "%s%.*s", *at == '"' || *at == '\\' ? "\\" : "", (int)length, at);
-        at += length ? length : 1;
+            put(out, "%s%.*s", code == '"' || code == '\\' ? "\\" : "", (int)length, text);
+        text += length ? length : 1;
     }
     put(out, "\"");
 }
@@ -89,11 +70,6 @@ static void put_qpn(struct output *out, const char *key, uint32_t qpn)
 {
     if (qpn)
         put(out, ",\"%s\":\"0x%06x\"", key, qpn);
-}
-
-static const char *status_of(const struct record *record)
-{
-    return status_name(record->status) ? status_name(record->status) : "?";
 }
 
 static void put_process(struct output *out, const struct process_identity *process)
@@ -136,7 +112,7 @@ static void put_completion(struct output *out)
 {
     const struct record *record = out->record;
     open_slice_event(out, 'b', AWAITING_POLL);
-    put(out, ",\"args\":{\"status\":\"%s\"", status_of(record));
+    put(out, ",\"args\":{\"status\":\"%s\"", status_name_or_unknown(record->status));
     if (record->status == IBV_WC_SUCCESS)
         put(out, ",\"bytes\":%u", record->length);
     put_qpn(out, "qp", record->taker);
@@ -156,7 +132,8 @@ static void put_end(struct output *out)
         put(out, ",\"args\":{\"end\":\"discarded\"}}");
     else
         put(out, ",\"args\":{\"end\":\"%s\",\"status\":\"%s\"}}",
-            record->kind == RECORD_POLLED ? "polled" : "unsignaled", status_of(record));
+            record->kind == RECORD_POLLED ? "polled" : "unsignaled",
+            status_name_or_unknown(record->status));
 }
 
 size_t record_format(const struct record *record, const struct process_identity *process,

@@ -6,6 +6,7 @@
 #include "model/driver.h"
 #include "tools/exit_lock.h"
 #include "tools/trace/recorder.h"
+#include "tools/walks.h"
 
 struct request {
     struct list node;
@@ -114,9 +115,7 @@ static void end(struct request *request, enum record_kind kind, enum ibv_wc_stat
 static void sends_posted(struct qp *qp, const struct ibv_send_wr *wr,
                          const struct ibv_send_wr *refused, UNUSED int error)
 {
-    uint32_t position = qp->driver.send_queue->posted;
-    for (const struct ibv_send_wr *each = wr; each != refused; each = each->next)
-        position--;
+    uint32_t position = FIRST_POSITION(qp->driver.send_queue, wr, refused);
     lock_acquire(&lock);
     for (; wr != refused; wr = wr->next)
         begin(qp->driver.send_queue, position++,
@@ -137,9 +136,7 @@ static void receives_posted(struct qp *qp, struct srq *srq, const struct ibv_rec
                             const struct ibv_recv_wr *refused, UNUSED int error)
 {
     struct work_queue *queue = srq ? srq->queue : qp->driver.recv_queue;
-    uint32_t position = queue->posted;
-    for (const struct ibv_recv_wr *each = wr; each != refused; each = each->next)
-        position--;
+    uint32_t position = FIRST_POSITION(queue, wr, refused);
     lock_acquire(&lock);
     for (; wr != refused; wr = wr->next)
         begin(queue, recv_queue_index(queue, position++),

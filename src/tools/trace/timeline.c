@@ -8,6 +8,7 @@
 
 #include "base/file_lock.h"
 #include "base/log.h"
+#include "base/read_at.h"
 #include "base/util.h"
 #include "tools/trace/record.h"
 
@@ -28,8 +29,7 @@ enum {
 static bool holds_at(int file, off_t offset, const char *text, size_t length)
 {
     char found[HEAD_BYTES];
-    return pread(file, found, length, offset) == (ssize_t)length &&
-           memcmp(found, text, length) == 0;
+    return read_at(file, found, length, offset) && memcmp(found, text, length) == 0;
 }
 
 static int write_with_tail(int file, off_t offset, const char *text, size_t length)
@@ -95,7 +95,7 @@ static off_t find_end(int file)
         return size - TAIL_BYTES;
     char last[MAX_RECORD_TEXT];
     size_t length = min_u64(sizeof last, (uint64_t)size - HEAD_BYTES);
-    if (pread(file, last, length, size - (off_t)length) != (ssize_t)length)
+    if (!read_at(file, last, length, size - length))
         return -EIO;
     off_t end = size - (off_t)(length - last_separator(last, length, length));
     int error = end_at(file, end);
