@@ -1,13 +1,13 @@
 #include "cli/environment.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/util.h"
+#include "base/variable.h"
 #include "cli/libraries.h"
+#include "cli/memory.h"
 #include "cli/text.h"
 #include "core/device.h"
 #include "fabric/directory.h"
@@ -17,18 +17,6 @@
 #define ASAN_OPTIONS "ASAN_OPTIONS"
 #define TSAN_OPTIONS "TSAN_OPTIONS"
 
-static int report_unset(const char *name)
-{
-    int error = errno;
-    log_message("cannot set %s: %s", name, strerror(error));
-    return -error;
-}
-
-int environment_set(const char *name, const char *value)
-{
-    return setenv(name, value, 1) == 0 ? 0 : report_unset(name);
-}
-
 /* Sets a variable to what `write_value` makes of its present value. */
 static int rewrite(const char *name,
                    void (*write_value)(FILE *out, const char *old, const struct libraries *),
@@ -36,12 +24,11 @@ static int rewrite(const char *name,
 {
     char *value = NULL;
     size_t size;
-    FILE *out = open_memstream(&value, &size);
-    if (!out)
-        return report_unset(name);
+    FILE *out = must(open_memstream(&value, &size));
     const char *old = getenv(name);
     write_value(out, old ? old : "", libraries);
-    int error = fclose(out) == 0 ? environment_set(name, value) : report_unset(name);
+    (void)fclose(out);
+    int error = variable_set(name, must(value));
     free(value);
     return error;
 }
@@ -130,7 +117,7 @@ static void print_export(FILE *out, const char *entry)
 
 void environment_print_exports(FILE *out)
 {
-    /* Beside the settings, the tools have variables of their own. */
+
     static const char *const prefixes[] = {"ANYVERBS_", ASAN_OPTIONS "=", TSAN_OPTIONS "=",
                                            PRELOAD "="};
     for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)

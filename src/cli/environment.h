@@ -7,8 +7,6 @@
 
 /* These return 0, or -errno after saying why. */
 
-int environment_set(const char *name, const char *value);
-
 /* Checks the fabric directory and the libraries, and sets the loader's variables in this process.
  * Doing so in a process that has inherited them changes nothing. */
 int environment_prepare(const struct settings *settings);

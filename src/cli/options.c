@@ -7,7 +7,7 @@
 
 #include "base/duration.h"
 #include "base/log.h"
-#include "cli/environment.h"
+#include "base/variable.h"
 #include "cli/memory.h"
 #include "model/model.h"
 
@@ -22,7 +22,7 @@ static int apply(const struct setting *row, const char *source, const char *text
     if (error)
         return error;
     struct setting_variable variable = setting_variable(row);
-    return environment_set(variable.name, clean.text);
+    return variable_set(variable.name, clean.text);
 }
 
 /* In "--fabric -- COMMAND" and "--fabric --devices 2", the value was forgotten. */

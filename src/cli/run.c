@@ -12,10 +12,10 @@
 #include "tools/fault/fault.h"
 #include "tools/trace/trace.h"
 
-static int begin_run(const struct settings *settings)
+static int prepare(const struct settings *settings)
 {
     static int (*const steps[])(const struct settings *) = {
-        environment_prepare, check_begin_run, chaos_begin_run, fault_begin_run, trace_begin_run};
+        environment_prepare, check_prepare, chaos_prepare, fault_prepare, trace_prepare};
     int error = 0;
     for (size_t i = 0; i < ARRAY_LENGTH(steps) && !error; i++)
         error = steps[i](settings);
@@ -26,15 +26,17 @@ static int begin_run(const struct settings *settings)
 int run_program(const struct options *options)
 {
     const struct settings *settings = &options->settings;
-    if (begin_run(settings) < 0)
+    if (prepare(settings) < 0)
         return EXIT_OWN_FAILURE;
     executable_warn_if_unreachable(options->operands[0]);
     /* With no process in between, the status, signals and terminal are simply the command's. */
     if (!settings->check && !settings->fault[0] && !settings->trace[0])
         return command_execute(options->operands);
 
+    if (check_begin_run(settings) < 0 || fault_begin_run(settings) < 0)
+        return EXIT_OWN_FAILURE;
     int status = command_supervise(options->operands);
-    fault_end_run(settings);
+    fault_end_run();
     trace_end_run(settings);
     bool found_errors = check_end_run(settings);
     if (status < 0)
@@ -46,7 +48,7 @@ int run_program(const struct options *options)
 
 int print_environment(const struct options *options)
 {
-    if (begin_run(&options->settings) < 0)
+    if (prepare(&options->settings) < 0)
         return EXIT_OWN_FAILURE;
     environment_print_exports(stdout);
     return EXIT_SUCCESS;

@@ -22,6 +22,29 @@ class RunsTest(unittest.TestCase):
         self.assertEqual(re.findall("check.* found.*", result.output),
                          ["check found 1 error and 2 warnings: 1 over-ack, 2 leak"])
 
+    def test_a_script_that_uses_anyverbs_itself_hides_no_error(self):
+        for script in ("anyverbs run over-ack; true", 'eval "$(anyverbs env)"; over-ack',
+                       "anyverbs run --fabric other anyverbs run over-ack; true"):
+            with self.subTest(script):
+                result = outcome(f"sh -c '{script}'")
+                self.assertEqual((result.status, result.reports()), (66, ["error[over-ack]"]))
+                self.assertTrue(result.output.endswith("1 error and 0 warnings: 1 over-ack\n"))
+
+    def test_an_inner_run_counts_only_its_own(self):
+        output = outcome("sh -c 'over-ack; anyverbs run leak; echo status $?'").output
+        self.assertIn("status 0\n", output)
+        self.assertEqual(re.findall("check found (.*)", output),
+                         ["0 errors and 1 warning: 1 leak",
+                          "1 error and 1 warning: 1 over-ack, 1 leak"])
+
+    def test_the_tally_of_a_killed_run_is_cleared_by_the_next(self):
+        with fresh_fabric() as fabric:
+            with Process(fabric.command("sh -c 'kill -9 $PPID'")) as killed:
+                finish(killed)
+            self.assertEqual(len(list(fabric.directory.glob("fabric/tally-*"))), 1)
+            fabric.run("true")
+            self.assertEqual(list(fabric.directory.glob("fabric/tally-*")), [])
+
     def test_the_commands_own_failure_comes_first(self):
         self.assertEqual(outcome("sh -c 'over-ack; exit 3'").status, 3)
 
@@ -47,7 +70,7 @@ class RunsTest(unittest.TestCase):
                     faulty = finish(second)
                 (fabric.directory / "go").touch()
                 sound = finish(first)
-            self.assertEqual(list(fabric.directory.glob("fabric/check-*")), [])
+            self.assertEqual(list(fabric.directory.glob("fabric/tally-*")), [])
         self.assertEqual((sound.status, faulty.status), (0, 66))
         self.assertIn("found 0 errors and 1 warning: 1 leak\n", sound.output)
         self.assertIn("found 1 error and 0 warnings: 1 over-ack\n", faulty.output)
@@ -57,7 +80,7 @@ class RunsTest(unittest.TestCase):
         with fresh_fabric() as fabric:
             with in_shell(fabric, script) as shell:
                 result = finish(shell)
-            self.assertEqual(list(fabric.directory.glob("fabric/check-*")), [])
+            self.assertEqual(list(fabric.directory.glob("fabric/tally-*")), [])
         self.assertEqual(result.reports(), ["error[over-ack]"])
         self.assertRegex(result.output, r"check of over-ack \(process \d+\) found 1 error and 0 ")
         self.assertRegex(result.output, r"check of leak .* 0 warnings \(1 suppressed\)")

@@ -1,6 +1,7 @@
 """`anyverbs env`, as a shell evaluates it."""
 import os
 import random
+import re
 
 from launcher import ANYVERBS, LauncherCase
 
@@ -27,6 +28,10 @@ class EnvTest(LauncherCase):
         names = [line.split("=")[0] for line in self.output(ANYVERBS, "env").splitlines()]
         self.assertEqual(names, ["export ANYVERBS_FABRIC", "export ASAN_OPTIONS",
                                  "export TSAN_OPTIONS", "export LD_PRELOAD"])
+
+    def test_the_tools_export_only_their_settings(self):
+        exports = self.output(ANYVERBS, "env", "--check", "--fault=on=cq,do=overrun")
+        self.assertCountEqual(re.findall(r"ANYVERBS_(\w+)=", exports), ["FABRIC", "CHECK", "FAULT"])
 
     def test_any_text_stays_text(self):
         generator = random.Random(1)

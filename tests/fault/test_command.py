@@ -52,6 +52,12 @@ class ReportsTest(LauncherCase):
         self.assertRegex(result.stderr, r"fault 'on=open_device,do=EIO' fired in ibv_devinfo\[\d+]")
         self.assertNotIn("never", result.stderr)
 
+    def test_rule_that_fired_in_an_inner_run_is_reported_once(self):
+        script = '"$0" run ibv_devinfo; "$0" run --fabric other ibv_devinfo'
+        result = self.run_with("on=open_device,do=EIO", "sh", "-c", script, ANYVERBS)
+        self.assertEqual(re.findall("' (never fired|fired \\d+ times)", result.stderr),
+                         ["fired 2 times"])
+
     def test_without_a_parent_each_process_reports(self):
         script = f'eval "$("$0" env --fault "{NEVER};on=query_port,do=EIO")"; exec ibv_devinfo'
         result = self.execute("sh", "-c", script, ANYVERBS)

@@ -16,7 +16,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/util.h"
-#include "cli/environment.h"
+#include "base/variable.h"
 #include "cli/inside/waits.h"
 #include "cli/memory.h"
 
@@ -131,7 +131,7 @@ static _Noreturn void become_run(const struct trial_setup *setup, const char *fa
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (setpgid(0, 0) == 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
         dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-        environment_set("ANYVERBS_FABRIC", fabric) == 0) {
+        variable_set("ANYVERBS_FABRIC", fabric) == 0) {
         sigprocmask(SIG_SETMASK, &setup->original_mask, NULL);
         execv(address_to_pointer(getauxval(AT_EXECFN)), setup->words);
     }

@@ -3,13 +3,13 @@
 #include "tools/chaos/chaos.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "core/qp.h"
 #include "tools/scramble.h"
+#include "tools/seed.h"
 
 /* Short tests should meet every liberty, and long ones should still end. */
 enum { EAGER_CHOICES = 64, EAGER_ODDS = 2, LATER_ODDS = 16 };
@@ -248,11 +248,6 @@ static void arming(struct cq *cq)
     engine_unlock(engine);
 }
 
-static uint64_t find_seed(const struct settings *settings)
-{
-    return settings->has_seed ? settings->seed : scramble(clock_read(CLOCK_REALTIME)) % SECOND;
-}
-
 static void print_seed(uint64_t chosen)
 {
     log_message("chaos uses seed %" PRIu64 "; --seed %" PRIu64 " repeats its choices", chosen,
@@ -278,23 +273,17 @@ int chaos_start(const struct settings *settings)
     };
     if (!settings->chaos)
         return 0;
-    seed = find_seed(settings);
+    seed = seed_of(settings);
     if (!settings->has_seed)
         print_seed(seed);
     hooks_attach(&tool);
     return 0;
 }
 
-int chaos_begin_run(const struct settings *settings)
+int chaos_prepare(const struct settings *settings)
 {
     if (!settings->chaos)
         return 0;
-    char text[32];
-    uint64_t chosen = find_seed(settings);
-    (void)snprintf(text, sizeof text, "%" PRIu64, chosen);
-    print_seed(chosen);
-    if (setenv("ANYVERBS_SEED", text, 1) == 0)
-        return 0;
-    log_message("cannot set ANYVERBS_SEED: out of memory");
-    return -ENOMEM;
+    print_seed(seed_of(settings));
+    return seed_export(settings);
 }

@@ -7,4 +7,4 @@ int chaos_start(const struct settings *settings);
 
 /* For the anyverbs command, before it starts a program: chooses a seed unless there is one, sets
  * its variable and prints it. Returns 0 or -errno. */
-int chaos_begin_run(const struct settings *settings);
+int chaos_prepare(const struct settings *settings);

@@ -6,6 +6,7 @@ target_sources(adapter PRIVATE
   events.c
   late_reading.c
   leaks.c
+  mistakes.c
   notes.c
   receives.c
   regions.c

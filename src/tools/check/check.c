@@ -130,7 +130,9 @@ int check_start(const struct settings *settings)
     };
     if (!settings->check)
         return 0;
-    int error = tally_join_run(settings);
+    int error = mistakes_suppress(settings->suppress);
+    if (!error)
+        error = tally_join_run();
     if (error)
         return error;
     if (regions_init() != 0 || atexit(report_flush) != 0 ||
@@ -143,9 +145,14 @@ int check_start(const struct settings *settings)
     return 0;
 }
 
+int check_prepare(const struct settings *settings)
+{
+    return mistakes_suppress(settings->suppress);
+}
+
 int check_begin_run(const struct settings *settings)
 {
-    return tally_open_run(settings);
+    return settings->check ? tally_open_run(settings->fabric) : 0;
 }
 
 bool check_end_run(const struct settings *settings)

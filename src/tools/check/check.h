@@ -5,8 +5,9 @@
 /* Attaches the tool if the settings ask for it. Returns 0, or -errno after saying why. */
 int check_start(const struct settings *settings);
 
-/* For the anyverbs command, before it starts a program: vets the names to suppress, and sets the
- * variable by which the run's processes find their tally. Returns 0, or -errno after saying why. */
+/* For the anyverbs command. Preparing vets the names to suppress, and beginning makes the tally of
+ * a run that it stays for. Both return 0, or -errno after saying why. */
+int check_prepare(const struct settings *settings);
 int check_begin_run(const struct settings *settings);
 
 /* Afterwards: prints the summary, and returns whether any process reported an error. */

@@ -71,7 +71,8 @@ static void print(const struct finding *finding, const char *what)
 
 void report(const struct finding *finding, const char *format, ...)
 {
-    if (!tally_count(finding->mistake))
+    tally_count(finding->mistake);
+    if (mistake_is_suppressed(finding->mistake))
         return;
     int saved_errno = errno;
     mutex_lock(&printing);

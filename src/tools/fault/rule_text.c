@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "tools/fault/rule.h"
+#include "tools/seed.h"
 
 enum { LINE_WIDTH = 96 };
 
@@ -77,11 +77,10 @@ bool rule_list_is_random(const struct rule_list *list)
 
 uint64_t rule_list_seed(const struct rule_list *list, const struct settings *settings)
 {
-    if (settings->has_seed || !rule_list_is_random(list))
-        return settings->seed;
-    uint64_t seed = clock_read(CLOCK_REALTIME) % SECOND;
-    log_message("faults use seed %" PRIu64 "; --seed %" PRIu64 " repeats their choices", seed,
-                seed);
+    uint64_t seed = seed_of(settings);
+    if (!settings->has_seed && rule_list_is_random(list))
+        log_message("faults use seed %" PRIu64 "; --seed %" PRIu64 " repeats their choices", seed,
+                    seed);
     return seed;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "tools/fault/rule.h"
+#include "tools/owned_file.h"
 
 struct score {
     _Atomic uint64_t occasions, firings;
@@ -17,12 +18,11 @@ struct tally {
     struct score scores[MAX_RULES];
 };
 
-/* Makes a tally that lasts as long as this process, and sets the variable by which its descendants
- * find it. Returns NULL after saying why. */
-struct tally *tally_create(const struct settings *settings);
-
 /* The tally of a run that is going on with the same rules, or NULL. */
 struct tally *tally_find(const struct settings *settings);
 
 /* One that only fork children share, or NULL. */
 struct tally *tally_create_own(void);
+
+/* One for this process's descendants to find. Returns 0, or -errno after saying why. */
+int tally_create(const struct settings *settings, struct owned_file *file);

@@ -12,13 +12,13 @@
 #define DRAIN_PERIOD (100 * MILLISECOND)
 
 static struct mutex files = MUTEX_INITIALIZER; /* also keeps their users from being cancelled */
-static struct own_spool own = {.file = -1};
+static struct owned_file own = {.file = -1};
 static bool has_started, has_finished;
 
 static void drain(void)
 {
     mutex_lock(&files);
-    spool_drain(own.shared);
+    spool_drain(own.memory);
     mutex_unlock(&files);
 }
 
@@ -43,12 +43,13 @@ static void start(void)
         return;
     pthread_t thread;
     thread_start(&thread, "anyverbs-trace", run_drainer, NULL);
-    spool_put(own.shared, &(struct record){.time = clock_now(), .kind = RECORD_PROCESS});
+    spool_put(own.memory, &(struct record){.time = clock_now(), .kind = RECORD_PROCESS});
 }
 
 bool recorder_is_on(void)
 {
-    return !has_started || (own.shared && !own.shared->has_failed);
+    const struct spool *spool = own.memory;
+    return !has_started || (spool && !spool->has_failed);
 }
 
 void recorder_note(struct record record)
@@ -57,9 +58,9 @@ void recorder_note(struct record record)
     if (!has_started)
         start();
     record.time = clock_now();
-    while (recorder_is_on() && !spool_put(own.shared, &record))
+    while (recorder_is_on() && !spool_put(own.memory, &record))
         drain();
-    if (has_finished && own.shared)
+    if (has_finished && own.memory)
         drain();
     errno = saved_errno;
 }
@@ -67,7 +68,7 @@ void recorder_note(struct record record)
 void recorder_finish(void)
 {
     has_finished = true;
-    if (!own.shared)
+    if (!own.memory)
         return;
     drain();
     unlink(own.path);
@@ -86,7 +87,7 @@ void recorder_after_fork_in_parent(void)
 void recorder_after_fork_in_child(void)
 {
     descriptor_close(&own.file);
-    own.shared = NULL;
+    own.memory = NULL;
     has_started = false;
     mutex_unlock(&files);
 }

@@ -1,14 +1,10 @@
 #include "tools/trace/spool.h"
 
-#include <dirent.h>
 #include <stdio.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "fabric/directory.h"
 #include "tools/mapped_file.h"
 #include "tools/trace/timeline.h"
 
@@ -29,26 +25,19 @@ static void identify(struct process_identity *process)
     descriptor_close(&file);
 }
 
-int spool_create(const struct settings *settings, struct own_spool *own)
+int spool_create(const struct settings *settings, struct owned_file *own)
 {
-    (void)snprintf(own->path, sizeof own->path, "%.*s/" SPOOL_PREFIX "XXXXXX", MAX_FABRIC_PATH,
-                   settings->fabric);
-    own->file = mkostemp(own->path, O_CLOEXEC);
-    bool is_locked = own->file >= 0 && flock(own->file, LOCK_EX) == 0;
-    own->shared = is_locked ? file_map(own->file, sizeof *own->shared) : NULL;
-    if (!own->shared) {
-        int error = -errno;
+    int error = owned_file_create(own, settings->fabric, SPOOL_PREFIX, sizeof(struct spool));
+    if (error) {
         log_message("cannot trace this process: no room for its records in '%s': %s",
-                    settings->fabric, strerror(errno));
-        if (own->file >= 0)
-            unlink(own->path);
-        descriptor_close(&own->file);
+                    settings->fabric, strerror(-error));
         return error;
     }
-    madvise(own->shared, sizeof *own->shared, MADV_DONTFORK);
-    identify(&own->shared->process);
-    memcpy(own->shared->trace, settings->trace, sizeof settings->trace);
-    own->shared->format = SPOOL_FORMAT;
+    struct spool *spool = own->memory;
+    madvise(spool, sizeof *spool, MADV_DONTFORK);
+    identify(&spool->process);
+    memcpy(spool->trace, settings->trace, sizeof settings->trace);
+    spool->format = SPOOL_FORMAT;
     return 0;
 }
 
@@ -89,34 +78,18 @@ void spool_drain(struct spool *spool)
     free(text);
 }
 
-/* An empty file may be one that its maker has yet to lock. */
-static void rescue(int directory, const char *name)
+static void rescue(int file)
 {
-    struct stat status;
-    int file = openat(directory, name, O_RDWR | O_CLOEXEC);
-    bool is_orphan = file >= 0 && fstat(file, &status) == 0 && status.st_size > 0 &&
-                     flock(file, LOCK_EX | LOCK_NB) == 0;
-    struct spool *spool = is_orphan ? file_map(file, sizeof *spool) : NULL;
-    if (spool) {
-        spool->trace[sizeof spool->trace - 1] = '\0';
-        if (spool->format == SPOOL_FORMAT && access(spool->trace, F_OK) == 0)
-            spool_drain(spool);
-        munmap(spool, sizeof *spool);
-        unlinkat(directory, name, 0);
-    }
-    descriptor_close(&file);
+    struct spool *spool = file_map(file, sizeof *spool);
+    if (!spool)
+        return;
+    spool->trace[sizeof spool->trace - 1] = '\0';
+    if (spool->format == SPOOL_FORMAT && access(spool->trace, F_OK) == 0)
+        spool_drain(spool);
+    munmap(spool, sizeof *spool);
 }
 
 void spools_rescue(const char *fabric)
 {
-    int directory = fabric_directory_open(fabric);
-    struct dirent **entries = NULL;
-    int count = directory < 0 ? 0 : scandirat(directory, ".", &entries, NULL, NULL);
-    for (int i = 0; i < count; i++) {
-        if (strncmp(entries[i]->d_name, SPOOL_PREFIX, strlen(SPOOL_PREFIX)) == 0)
-            rescue(directory, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
-    descriptor_close(&directory);
+    owned_files_sweep(fabric, SPOOL_PREFIX, rescue);
 }

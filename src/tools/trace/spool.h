@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/settings.h"
+#include "tools/owned_file.h"
 #include "tools/trace/record.h"
 
 enum { SPOOL_RECORDS = 1 << 14 };
@@ -19,15 +20,8 @@ struct spool {
     struct record records[SPOOL_RECORDS];
 };
 
-/* This process's spool, which a fork child does not inherit. */
-struct own_spool {
-    struct spool *shared;
-    int file; /* locked while the process lives */
-    char path[PATH_MAX];
-};
-
-/* Returns 0, or -errno after saying why. */
-int spool_create(const struct settings *settings, struct own_spool *own);
+/* This process's, which a fork child does not inherit. Returns 0, or -errno after saying why. */
+int spool_create(const struct settings *settings, struct owned_file *own);
 
 /* One thread at a time may put, and one may drain. Putting fails if there is no room. */
 bool spool_put(struct spool *spool, const struct record *record);

@@ -21,7 +21,7 @@ int trace_start(const struct settings *settings)
     return error;
 }
 
-int trace_begin_run(const struct settings *settings)
+int trace_prepare(const struct settings *settings)
 {
     return settings->trace[0] ? join(settings, true) : 0;
 }

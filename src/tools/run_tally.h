@@ -1,0 +1,19 @@
+/* What `anyverbs run` has its processes count in, to report it at the end. */
+#pragma once
+
+#include <string.h>
+
+#include "base/variable.h"
+#include "tools/owned_file.h"
+
+/* Descendants give the value of `variable` to owned_file_join(). Returns 0, or -errno after saying
+ * why. */
+static inline int run_tally_create(struct owned_file *tally, const char *fabric,
+                                   const char *variable, size_t bytes)
+{
+    owned_files_sweep(fabric, "tally-", NULL);
+    int error = owned_file_create(tally, fabric, "tally-", bytes);
+    if (error)
+        log_message("cannot keep a tally in '%s': %s", fabric, strerror(-error));
+    return error ? error : variable_set(variable, tally->path);
+}
