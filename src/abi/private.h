@@ -17,6 +17,8 @@ struct private_entry {
     void (*view_refresh)(void);
     /* See tools/fault/calls.h. `id` may be NULL. */
     int (*fault_call)(enum target call, const struct rdma_cm_id *id);
+    /* See kept_before_closing(). */
+    void (*before_closing)(unsigned first, unsigned last);
 };
 
 EXPORT const struct private_entry *anyverbs_private_entry(void);

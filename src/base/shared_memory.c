@@ -5,20 +5,35 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/descriptor.h"
+
+/* Going past this limit raises SIGXFSZ. */
+static bool size_is_allowed(uint64_t bytes)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
+}
+
+int shared_memory_grow(int fd, uint64_t bytes)
+{
+    return size_is_allowed(bytes) && ftruncate(fd, (off_t)bytes) == 0 ? 0 : -errno;
+}
 
 int shared_memory_create(const char *name, size_t bytes)
 {
     int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return -errno;
-    if (ftruncate(fd, (off_t)bytes) != 0 ||
+    if (shared_memory_grow(fd, bytes) != 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
-        int error = -errno;
         descriptor_close(&fd);
-        return error;
+        return -errno;
     }
     return fd;
 }
@@ -27,14 +42,18 @@ void *shared_memory_map(int fd, uint64_t offset, size_t bytes, int protection)
 {
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 ||
-        (uint64_t)status.st_size < offset + bytes) {
+    if (seals >= 0 && fstat(fd, &status) != 0)
+        return NULL;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || (uint64_t)status.st_size < offset + bytes) {
         errno = EPROTO;
         return NULL;
     }
     void *memory = mmap(NULL, bytes, protection, MAP_SHARED, fd, (off_t)offset);
-    if (memory == MAP_FAILED)
+    if (memory == MAP_FAILED) {
+        /* EAGAIN is the limit on locked memory, and callers would take it for "try again". */
+        errno = errno == EAGAIN ? ENOMEM : errno;
         return NULL;
+    }
     madvise(memory, bytes, MADV_DONTFORK);
     return memory;
 }

@@ -6,8 +6,10 @@
 
 #include "base/mappings.h"
 
-/* Returns a descriptor for `bytes` of zeroes that can grow but never shrink, or -errno. */
+/* Returns a descriptor for `bytes` of zeroes that can grow but never shrink, or -errno. Both
+ * set errno too. */
 int shared_memory_create(const char *name, size_t bytes);
+int shared_memory_grow(int fd, uint64_t bytes);
 
 /* Maps part of such memory; a fork child does not inherit the mapping. Returns NULL with errno
  * set, to EPROTO if the memory is too short or could shrink under us. */

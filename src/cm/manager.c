@@ -1,9 +1,10 @@
 #include "cm/manager.h"
 
 #include <errno.h>
+#include <unistd.h>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "base/kept.h"
+#include "base/shortage.h"
 #include "cm/handshake.h"
 
 /* An engine looks through all its timers whenever one is due, so thousands of connections in
@@ -114,7 +115,7 @@ static void after_fork_in_child(void)
     if (!running)
         return;
     struct manager *inherited = running;
-    descriptor_close(&inherited->ports.file);
+    kept_close(&inherited->ports.file);
     inherited->ancestor = ancestors;
     ancestors = inherited;
     running = NULL;
@@ -142,7 +143,7 @@ static int attach(struct manager *manager)
     const struct roster *roster = &adapter->member.roster;
     error = port_space_open(&manager->ports, roster, manager_random(manager));
     if (error) {
-        log_message("cannot open the fabric's table of ports: %s", strerror(-error));
+        log_failure(error, "cannot open the fabric's table of ports");
         return error;
     }
     manager->process = getpid();
@@ -154,7 +155,7 @@ static int attach(struct manager *manager)
     error = WITH_CONTROL_LOCK(
         WITH_MANAGER_LOCK(manager, management_serve(manager->management, &manager->client)));
     if (error)
-        descriptor_close(&manager->ports.file);
+        kept_close(&manager->ports.file);
     return error;
 }
 
@@ -198,13 +199,18 @@ static int start(void)
     return 0;
 }
 
+int manager_check(void)
+{
+    return kept_vital_is_lost() ? -EBADF : 0;
+}
+
 int manager_get(struct manager **manager)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     mutex_lock(&starting);
-    int error = running ? 0 : start();
+    int error = running ? manager_check() : start();
     *manager = running;
     mutex_unlock(&starting);
-    return error;
+    return shortage_explain(error);
 }

@@ -23,6 +23,9 @@ struct manager {
 /* Returns 0 or -errno. A fork child gets a new one. */
 int manager_get(struct manager **manager);
 
+/* For a manager that runs: 0, or -EBADF if the adapter has stopped working. */
+int manager_check(void);
+
 static inline bool manager_is_inherited(const struct manager *manager)
 {
     return home_is_inherited(&manager->management->home);

@@ -15,6 +15,7 @@ const struct cm_operations cm_operations = {
     .create_id = id_create,
     .destroy_id = id_destroy,
     .is_inherited = id_is_inherited,
+    .check_adapter = manager_check,
     .migrate = id_migrate,
     .raise = id_raise,
     .set_option = id_set_option,

@@ -50,6 +50,8 @@ struct cm_operations {
     void (*destroy_id)(struct cm_handle *id);
     /* From the parent of a fork. Such an id may be passed to none of the rest. */
     bool (*is_inherited)(struct cm_handle *id);
+    /* Nor may any id once this fails. */
+    int (*check_adapter)(void);
 
     int (*migrate)(struct cm_handle *id, struct rdma_event_channel *channel);
     int (*raise)(struct cm_handle *id, enum rdma_cm_event_type type, int status, uint64_t argument);

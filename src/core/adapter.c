@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "base/kept.h"
+#include "base/shortage.h"
 #include "core/device.h"
 #include "core/dispatch.h"
 #include "fabric/host.h"
@@ -30,7 +30,7 @@ void control_unlock(void)
 static void dismantle(struct adapter *adapter)
 {
     management_close(&adapter->management);
-    descriptor_close(&adapter->mappings_fd);
+    kept_close(&adapter->mappings_fd);
     if (adapter->wire)
         adapter->wire->ops->destroy(adapter->wire);
     if (adapter->link)
@@ -84,6 +84,7 @@ static int start(void)
     struct adapter *adapter = allocate_lines(sizeof *adapter);
     if (!adapter)
         return -ENOMEM;
+    kept_start_afresh();
     adapter->mappings_fd = -1;
     int error = member_join(&adapter->member, settings_get());
     if (error) {
@@ -94,7 +95,7 @@ static int start(void)
     adapter->link = shm_link_create(&adapter->member, &adapter->link_client);
     error = adapter->link ? open_wire(adapter) : 0;
     if (!error && (error = assemble(adapter)))
-        log_message("cannot start the adapter: %s", strerror(-error));
+        log_failure(error, "cannot start the adapter");
     if (error) {
         dismantle(adapter);
         return error;
@@ -105,7 +106,7 @@ static int start(void)
 
 int adapter_get(struct adapter **adapter)
 {
-    int error = running ? 0 : start();
+    int error = !running ? start() : kept_vital_is_lost() ? -EBADF : 0;
     *adapter = running;
     return error;
 }
@@ -142,8 +143,8 @@ void adapter_after_fork_in_child(void)
     if (running->wire)
         wire_abandon(running->wire);
     member_abandon(&running->member);
-    descriptor_close(&running->service.kick_fd);
-    descriptor_close(&running->mappings_fd);
+    kept_close(&running->service.kick_fd);
+    kept_close(&running->mappings_fd);
     running->ancestor = ancestors;
     ancestors = running;
     running = NULL;

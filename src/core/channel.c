@@ -1,7 +1,6 @@
 #include "core/channel.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 
 #include "fabric/wake.h"
@@ -168,13 +167,10 @@ static int find_adapter(struct channel *channel, struct adapter **adapter)
 
 static int block(struct channel *channel, struct event *event)
 {
-    int flags = fcntl(channel->events.fd, F_GETFL);
-    if (flags < 0)
-        return -errno;
-    if (flags & O_NONBLOCK)
-        return -EAGAIN;
     struct wait wait = {.channel = channel};
-    int error = find_adapter(channel, &wait.adapter);
+    int error = event_queue_may_block(&channel->events);
+    if (!error)
+        error = find_adapter(channel, &wait.adapter);
     if (error)
         return error;
     HOOK(blocking, channel);

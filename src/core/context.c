@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "base/descriptor.h"
+#include "base/kept.h"
+#include "base/shortage.h"
 #include "model/model.h"
 
 static struct list all_contexts = {&all_contexts, &all_contexts};
@@ -23,6 +24,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
+    kept_after_fork_in_child();
     adapter_after_fork_in_child();
     event_queues_after_fork_in_child();
     LIST_FOR_EACH (node, &all_contexts)
@@ -60,12 +62,12 @@ int context_open(struct device *device, struct context **opened)
     worker_init(&context->worker);
     /* No command goes through it, but programs duplicate it and ask what it is. */
     struct ibv_context *ibv = &context->verbs.context;
-    ibv->cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    ibv->cmd_fd = kept_add(open("/dev/null", O_RDWR | O_CLOEXEC), KEPT_SINGLE);
     int error = ibv->cmd_fd < 0 ? -errno : WITH_CONTROL_LOCK(open_locked(context));
     if (error) {
-        descriptor_close(&ibv->cmd_fd);
+        kept_close(&ibv->cmd_fd);
         free(context);
-        return error;
+        return shortage_explain(error);
     }
     context->device = device;
     list_init(&context->objects);
@@ -102,7 +104,7 @@ int context_close(struct context *context)
     if (list_is_empty(&all_contexts))
         adapter_stop();
     control_unlock();
-    descriptor_close(&context->verbs.context.cmd_fd);
+    kept_close(&context->verbs.context.cmd_fd);
     free(context);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* An open device, and the bookkeeping that all its objects share. */
 #pragma once
 
+#include "base/shortage.h"
 #include "core/adapter.h"
 #include "core/device.h"
 #include "core/event_queue.h"
@@ -80,5 +81,5 @@ int object_destroy(struct object *object);
             free(object);                                                                          \
         else                                                                                       \
             *(created) = (object);                                                                 \
-        creation_error;                                                                            \
+        shortage_explain(creation_error);                                                          \
     })

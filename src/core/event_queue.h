@@ -28,6 +28,7 @@ struct event_queue {
     struct mutex mutex;
     int fd; /* an eventfd that holds a token for each event */
     bool blocks_on_fd;
+    atomic_bool loss_explained;
     struct event *events;
     uint32_t capacity;
     uint64_t first, end; /* positions, which start at 1 and are never used twice */
@@ -54,6 +55,9 @@ static inline bool event_queue_is_empty(const struct event_queue *queue)
 {
     return atomic_load_explicit(&queue->count, memory_order_relaxed) == 0;
 }
+
+/* Returns 0, -EAGAIN if the descriptor is non-blocking, or -EBADF if it has been closed. */
+int event_queue_may_block(struct event_queue *queue);
 
 /* Takes an event as read() would: it blocks or not by the descriptor's flags. 0 or -errno. */
 int event_queue_read(struct event_queue *queue, struct event *event);

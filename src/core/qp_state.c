@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "base/kept.h"
+#include "base/shortage.h"
 #include "core/qp_transitions.h"
 
 enum { MAX_RETRIES = 7, STRAGGLER_ROUNDS = 16 };
@@ -198,6 +200,8 @@ static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->driver.state;
     int error = qp->is_iwarp ? iwarp_check_transition(qp->driver.state, to, &mask)
                              : qp_check_transition(qp->driver.type, qp->driver.state, to, mask);
+    if (!error && to != IBV_QPS_RESET && to != IBV_QPS_ERR && kept_vital_is_lost())
+        error = -EBADF;
     if (!error && model->qp_vet_move)
         error = model->qp_vet_move(&qp->driver, to, attr);
     if (!error)
@@ -254,7 +258,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
     if (!error && qp->opened)
         qp->ibv.state = qp->opened->ibv.state;
     control_unlock();
-    return error;
+    return shortage_explain(error);
 }
 
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)

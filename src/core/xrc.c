@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/descriptor.h"
+#include "base/kept.h"
 #include "core/placement.h"
 #include "core/qp.h"
 
@@ -29,7 +30,7 @@ static int hold_inode(int fd)
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     /* A raw call, because open() is a cancellation point. */
-    int held = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+    int held = kept_add((int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC), KEPT_SINGLE);
     return held < 0 ? -errno : held;
 }
 
@@ -45,7 +46,7 @@ static int create_domain(const struct device *device, int fd, const struct stat 
         return held;
     struct xrc_domain *domain = malloc(sizeof *domain);
     if (!domain) {
-        descriptor_close(&held);
+        kept_close(&held);
         return -ENOMEM;
     }
     *domain = (struct xrc_domain){
@@ -68,7 +69,7 @@ static void xrcd_release(struct object *object)
     if (--xrcd->domain->references == 0) {
         home_vacate(&xrcd->domain->home);
         list_remove(&xrcd->domain->on_all);
-        descriptor_close(&xrcd->domain->file);
+        kept_close(&xrcd->domain->file);
         free(xrcd->domain);
     }
     free(xrcd);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/shortage.h"
 
 #define CHOOSE_ANOTHER "name another with --fabric or ANYVERBS_FABRIC"
 
@@ -17,7 +18,7 @@ static int report_failure(const char *action, const char *path)
     int error = errno;
     log_message("cannot %s the fabric directory '%s': %s; " CHOOSE_ANOTHER, action, path,
                 strerror(error));
-    return -error;
+    return shortage_explain(-error);
 }
 
 static int refuse_owner(const char *path, const char *kind, uid_t owner)

@@ -8,6 +8,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/shortage.h"
 
 /* What Linux allows for the headers and the ICRC, so that our MTU is that of its devices. */
 enum { PACKET_OVERHEAD = 96 };
@@ -47,8 +48,7 @@ int host_claim_interface(const union ibv_gid *address)
         return index;
     struct gid_text name = gid_format(address);
     if (index < 0)
-        log_message("bad --address %s: cannot list this host's addresses: %s", name.text,
-                    strerror(-index));
+        log_failure(index, "bad --address %s: cannot list this host's addresses", name.text);
     else
         log_message("bad --address %s: no interface of this host has it; give this side's own "
                     "address, as 'ip address' lists it",

@@ -5,18 +5,20 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "base/kept.h"
 #include "base/shared_memory.h"
+#include "base/shortage.h"
 #include "fabric/connection.h"
 #include "fabric/wake.h"
 
 static int publish(struct member *member, const struct settings *settings)
 {
-    member->published_fd = shared_memory_create("anyverbs-published", sizeof(struct published));
+    member->published_fd =
+        kept_add(shared_memory_create("anyverbs-published", sizeof(struct published)), KEPT_VITAL);
     if (member->published_fd < 0)
-        return member->published_fd;
+        return -errno;
     member->published = shared_memory_map(member->published_fd, 0, sizeof(struct published),
                                           PROT_READ | PROT_WRITE);
     if (!member->published)
@@ -25,16 +27,17 @@ static int publish(struct member *member, const struct settings *settings)
     member->published->copy_way = settings->copy;
     arena_init(&member->arena, member->published_fd, sizeof(struct published));
 
-    int read_only = shared_memory_reopen(member->published_fd, O_RDONLY);
+    int read_only = kept_add(shared_memory_reopen(member->published_fd, O_RDONLY), KEPT_VITAL);
     member->for_peers.fds[ENCLOSED_PUBLISHED] = read_only;
     return read_only < 0 ? -errno : 0;
 }
 
 static int make_doorbell(struct member *member)
 {
-    int fd = shared_memory_create("anyverbs-doorbell", sizeof(struct doorbell));
+    int fd =
+        kept_add(shared_memory_create("anyverbs-doorbell", sizeof(struct doorbell)), KEPT_VITAL);
     if (fd < 0)
-        return fd;
+        return -errno;
     member->for_peers.fds[ENCLOSED_DOORBELL] = fd;
     member->doorbell = shared_memory_map(fd, 0, sizeof(struct doorbell), PROT_READ | PROT_WRITE);
     return member->doorbell ? 0 : -errno;
@@ -44,10 +47,11 @@ static int make_doorbell(struct member *member)
 static void open_process_handles(struct member *member, const struct settings *settings)
 {
     int *fds = member->for_peers.fds;
-    fds[ENCLOSED_PIDFD] = (int)syscall(SYS_pidfd_open, getpid(), 0);
-    fds[ENCLOSED_THREADS] = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    fds[ENCLOSED_PIDFD] = kept_add((int)syscall(SYS_pidfd_open, getpid(), 0), KEPT_VITAL);
+    fds[ENCLOSED_THREADS] =
+        kept_add(open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC), KEPT_VITAL);
     if (settings->copy <= COPY_DESCRIPTOR)
-        fds[ENCLOSED_MEMORY] = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+        fds[ENCLOSED_MEMORY] = kept_add(open("/proc/self/mem", O_WRONLY | O_CLOEXEC), KEPT_VITAL);
 }
 
 int member_join(struct member *member, const struct settings *settings)
@@ -67,7 +71,7 @@ int member_join(struct member *member, const struct settings *settings)
     if (!error)
         error = connections_open(member);
     if (error) {
-        log_message("cannot set up shared memory: %s", strerror(-error));
+        log_failure(error, "cannot set up shared memory");
         member_leave(member);
         return error;
     }
@@ -89,8 +93,9 @@ void member_abandon(struct member *member)
 {
     roster_abandon(&member->roster);
     connections_abandon(member);
-    enclosures_close(&member->for_peers);
-    descriptor_close(&member->published_fd);
+    for (int i = 0; i < ENCLOSURE_COUNT; i++)
+        kept_close(&member->for_peers.fds[i]);
+    kept_close(&member->published_fd);
 }
 
 void member_begin_life(struct member *member)

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "base/descriptor.h"
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "fabric/address.h"
 
 /* The sparse file is a stack of layers, each with a record for every port of every space. Those
@@ -39,7 +39,7 @@ static bool is_alive(const struct port_space *ports, uint64_t holder)
 {
     if (holder == 0 || holder == ports->holder)
         return holder != 0;
-    return file_lock_is_held(ports->file, PORT_COUNT + holder);
+    return file_lock_is_held(kept_fd(ports->file), PORT_COUNT + holder);
 }
 
 int port_space_open(struct port_space *ports, const struct roster *roster, uint32_t seed)
@@ -47,12 +47,14 @@ int port_space_open(struct port_space *ports, const struct roster *roster, uint3
     ports->holder = roster->incarnation * MEMBER_SLOTS + roster->member;
     ports->next_ephemeral = seed;
     mutex_init(&ports->mutex);
-    ports->file = openat(roster->directory, "ports", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    ports->file =
+        kept_add(openat(kept_fd(roster->directory), "ports", O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                 KEPT_VITAL);
     if (ports->file < 0)
         return -errno;
-    int error = file_lock_set(ports->file, F_SETLK, PORT_COUNT + ports->holder, F_WRLCK);
+    int error = file_lock_set(kept_fd(ports->file), F_SETLK, PORT_COUNT + ports->holder, F_WRLCK);
     if (error)
-        descriptor_close(&ports->file);
+        kept_close(&ports->file);
     return error;
 }
 
@@ -62,7 +64,8 @@ static bool read_record(const struct port_space *ports, const struct binding *po
 {
     struct record record;
     if (layer == MAX_LAYERS ||
-        pread(ports->file, &record, sizeof record, record_offset(port, layer)) != sizeof record ||
+        pread(kept_fd(ports->file), &record, sizeof record, record_offset(port, layer)) !=
+            sizeof record ||
         !(record.flags & RECORD_USED))
         return false;
     *holder = record.holder;
@@ -86,7 +89,7 @@ static int write_record(const struct port_space *ports, const struct binding *bi
                  (binding->listening ? RECORD_LISTENING : 0),
     };
     off_t offset = record_offset(binding, binding->layer);
-    return pwrite(ports->file, &record, sizeof record, offset) < 0 ? -errno : 0;
+    return pwrite(kept_fd(ports->file), &record, sizeof record, offset) < 0 ? -errno : 0;
 }
 
 bool binding_covers(const struct binding *binding, const struct ip_address *address)
@@ -130,7 +133,7 @@ static int find_layer(const struct port_space *ports, const struct binding *bind
 static int claim_port(const struct port_space *ports, struct binding *binding, enum claim claim)
 {
     /* A port that another process is binding is not an unused one, so there is no need to wait. */
-    int error = file_lock_set(ports->file, claim == CLAIM_UNUSED_PORT ? F_SETLK : F_SETLKW,
+    int error = file_lock_set(kept_fd(ports->file), claim == CLAIM_UNUSED_PORT ? F_SETLK : F_SETLKW,
                               port_index(binding), F_WRLCK);
     if (error)
         return error == -EAGAIN ? -EADDRINUSE : error;
@@ -138,7 +141,7 @@ static int claim_port(const struct port_space *ports, struct binding *binding, e
     if (layer >= 0)
         binding->layer = (uint32_t)layer;
     error = layer < 0 ? layer : write_record(ports, binding, ports->holder);
-    file_lock_set(ports->file, F_SETLK, port_index(binding), F_UNLCK);
+    file_lock_set(kept_fd(ports->file), F_SETLK, port_index(binding), F_UNLCK);
     return error;
 }
 

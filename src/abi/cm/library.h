@@ -33,8 +33,13 @@ static inline bool is_usable(struct rdma_cm_id *id)
     return id && !cm()->is_inherited(handle_of(id));
 }
 
+static inline int why_unusable(struct rdma_cm_id *id)
+{
+    return is_usable(id) ? cm()->check_adapter() : -EINVAL;
+}
+
 #define CM_CALL(operation, id, ...)                                                                \
-    (is_usable(id) ? cm()->operation(handle_of(id), ##__VA_ARGS__) : -EINVAL)
+    (why_unusable(id) ?: cm()->operation(handle_of(id), ##__VA_ARGS__))
 
 /* devices.c */
 

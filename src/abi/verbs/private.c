@@ -2,6 +2,7 @@
 
 #include "abi/extension/operations.h"
 #include "abi/view/tree.h"
+#include "base/kept.h"
 #include "cm/operations.h"
 #include "tools/fault/calls.h"
 #include "tools/tools.h"
@@ -22,6 +23,7 @@ const struct private_entry *anyverbs_private_entry(void)
         .cm = &cm_operations,
         .view_refresh = view_tree_refresh,
         .fault_call = fault_cm_call,
+        .before_closing = kept_before_closing,
     };
     return &entry;
 }

@@ -1,47 +1,15 @@
-/* The libc functions that look up a path, each passing on to the next definition of its name. */
+/* The libc functions that look up a path. */
 #include <dirent.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "abi/view/interpose.h"
 #include "abi/view/redirect.h"
-#include "base/util.h"
-
-static void *find_next(void *_Atomic *cache, const char *name)
-{
-    /* Relaxed: every thread finds the same address, and nothing else is published with it. */
-    void *function = atomic_load_explicit(cache, memory_order_relaxed);
-    if (UNLIKELY(!function)) {
-        function = dlsym(RTLD_NEXT, name);
-        atomic_store_explicit(cache, function, memory_order_relaxed);
-    }
-    return function;
-}
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and parameter lists.
-
-/* Defines next_NAME(). The lookup is made at load time, since dlsym() takes the loader's lock and
- * clears dlerror(); earlier constructors may need it sooner. */
-#define DEFINE_NEXT(type, name, parameters)                                                        \
-    static type(*next_##name(void)) parameters                                                     \
-    {                                                                                              \
-        static void *_Atomic cache;                                                                \
-        return (type(*) parameters)find_next(&cache, #name);                                       \
-    }                                                                                              \
-    __attribute__((constructor)) static void load_##name(void)                                     \
-    {                                                                                              \
-        next_##name();                                                                             \
-    }
-
-/* Starts the definition of hook_NAME(), exported as NAME. Under its own name it would inherit
- * what libc's headers declare: fortified wrappers, and a promise that the path is not NULL. */
-#define EXPORT_AS(type, name, parameters)                                                          \
-    EXPORT type hook_##name parameters __asm__(#name);                                             \
-    type hook_##name parameters
 
 #define HOOK(type, name, parameters, arguments)                                                    \
     DEFINE_NEXT(type, name, parameters)                                                            \

@@ -17,8 +17,8 @@
 #include "abi/view/contents.h"
 #include "base/descriptor.h"
 #include "base/hash.h"
-#include "base/log.h"
 #include "base/settings.h"
+#include "base/shortage.h"
 #include "fabric/counters.h"
 #include "fabric/directory.h"
 
@@ -101,7 +101,7 @@ static bool make_tree(void)
     counters_read_fabric(tree.fabric, counters);
     view_describe(tree.devices, tree.device_count, counters, make_entry, &error);
     if (error)
-        log_message("cannot make the sysfs view in '%s': %s", tree.fabric, strerror(-error));
+        log_failure(error, "cannot make the sysfs view in '%s'", tree.fabric);
     return error == 0;
 }
 

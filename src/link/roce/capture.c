@@ -8,9 +8,10 @@
 #include <sys/uio.h>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "base/log.h"
+#include "base/shortage.h"
 
 #define NANOSECOND_PCAP 0xa1b23c4dU
 
@@ -40,7 +41,7 @@ static int prepare(int file, bool afresh)
 
 int capture_open(const char *path, bool afresh)
 {
-    int file = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int file = kept_add(open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600), KEPT_VITAL);
     int error = -errno;
     if (file >= 0) {
         file_lock_set(file, F_OFD_SETLKW, HEADER_LOCK, F_WRLCK);
@@ -51,8 +52,8 @@ int capture_open(const char *path, bool afresh)
         return file;
     log_message("cannot write the --pcap file '%s': %s", path,
                 error == -EILSEQ ? "it holds something else" : strerror(-error));
-    descriptor_close(&file);
-    return error;
+    kept_close(&file);
+    return shortage_explain(error);
 }
 
 void capture_packet(int file, const struct envelope *envelope, const uint8_t *packet, size_t length)
@@ -69,7 +70,7 @@ void capture_packet(int file, const struct envelope *envelope, const uint8_t *pa
     };
     /* One call, so that records do not interleave. Not writev(), which is a cancellation point. */
     static atomic_flag reported = ATOMIC_FLAG_INIT;
-    long written = syscall(SYS_writev, file, pieces, ARRAY_LENGTH(pieces));
+    long written = syscall(SYS_writev, kept_fd(file), pieces, ARRAY_LENGTH(pieces));
     if (written != (long)(sizeof record + bytes) && !atomic_flag_test_and_set(&reported))
         log_message("the --pcap file is incomplete: %s", strerror(written < 0 ? errno : ENOSPC));
 }

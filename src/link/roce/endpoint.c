@@ -5,7 +5,8 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-#include "base/log.h"
+#include "base/kept.h"
+#include "base/shortage.h"
 #include "fabric/wake.h"
 
 enum { READS_UNTIL_QUIET = 1 << 14, POLLS_PER_QUIET_READ = 64 };
@@ -13,7 +14,10 @@ enum { READS_UNTIL_QUIET = 1 << 14, POLLS_PER_QUIET_READ = 64 };
 static int watch_socket(struct endpoint *endpoint, int operation, uint32_t events)
 {
     struct epoll_event event = {.events = events | EPOLLONESHOT, .data.ptr = endpoint};
-    return epoll_ctl(endpoint->link->epoll, operation, endpoint->socket.fd, &event) ? -errno : 0;
+    return epoll_ctl(kept_fd_quickly(endpoint->link->epoll), operation,
+                     kept_fd_quickly(endpoint->socket.fd), &event)
+               ? -errno
+               : 0;
 }
 
 void endpoint_keep_watch(struct endpoint *endpoint)
@@ -99,7 +103,7 @@ static int open_socket(struct endpoint *endpoint)
         return error;
     error = watch_socket(endpoint, EPOLL_CTL_ADD, 0);
     if (error) {
-        log_message("cannot watch the RoCEv2 socket: %s", strerror(-error));
+        log_failure(error, "cannot watch the RoCEv2 socket");
         socket_group_leave(sockets, endpoint->shard, &endpoint->socket);
         return error;
     }

@@ -43,8 +43,10 @@ static COLD void on_send_error(struct endpoint *endpoint, const struct train *tr
     /* Before Linux 6.11, an interface that cannot make checksums takes no trains. */
     if (error == -EIO && !endpoint->outbox.sends_singly)
         endpoint->outbox.sends_singly = true;
-    /* The first two are how a full queue and a firewall drop a packet. */
-    else if (error != -ENOBUFS && error != -EPERM && atomic_exchange(&reported, error) != error)
+    /* The first two are how a full queue and a firewall drop a packet, and the third has been
+     * explained. */
+    else if (error != -ENOBUFS && error != -EPERM && error != -EBADF &&
+             atomic_exchange(&reported, error) != error)
         log_message("cannot send %u bytes of RoCEv2 to %s: %s%s", train->packet_bytes, name.text,
                     strerror(-error), error == -EMSGSIZE ? "; lower the path MTU" : "");
 }

@@ -5,7 +5,9 @@
 
 #include "base/descriptor.h"
 #include "base/hash.h"
+#include "base/kept.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "fabric/directory.h"
 #include "fabric/host.h"
 #include "link/roce/capture.h"
@@ -97,8 +99,8 @@ static void roce_destroy(struct link *link)
         if (roce->endpoints[shard])
             endpoint_close(roce->endpoints[shard]);
     socket_group_close(&roce->sockets);
-    descriptor_close(&roce->epoll);
-    descriptor_close(&roce->capture);
+    kept_close(&roce->epoll);
+    kept_close(&roce->capture);
     free(roce);
 }
 
@@ -123,9 +125,9 @@ static int open_descriptors(struct roce_link *roce, const struct settings *setti
         return error;
     if (settings->pcap[0] && (roce->capture = capture_open(settings->pcap, false)) < 0)
         return roce->capture;
-    if ((roce->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0) {
+    if ((roce->epoll = kept_add(epoll_create1(EPOLL_CLOEXEC), KEPT_VITAL)) < 0) {
         error = -errno;
-        log_message("cannot watch the RoCEv2 socket: %s", strerror(-error));
+        log_failure(error, "cannot watch the RoCEv2 socket");
         return error;
     }
     /* Now, so that a port which is taken fails the opening of a device, and stays ours if not. */
@@ -183,7 +185,7 @@ int roce_try_settings(const struct settings *settings)
         return error;
     int file = capture_open(settings->pcap, true);
     error = file < 0 ? file : 0;
-    descriptor_close(&file);
+    kept_close(&file);
     return error;
 }
 
@@ -226,7 +228,7 @@ int wire_descriptor(struct link *link)
 void wire_on_readable(struct link *link)
 {
     struct epoll_event events[SHARD_COUNT];
-    int count = epoll_wait(roce_link_of(link)->epoll, events, SHARD_COUNT, 0);
+    int count = epoll_wait(kept_fd(roce_link_of(link)->epoll), events, SHARD_COUNT, 0);
     for (int i = 0; i < count; i++)
         ((struct endpoint *)events[i].data.ptr)->awaited_events = 0;
 }
@@ -237,11 +239,11 @@ void wire_abandon(struct link *link)
     for (unsigned shard = 0; shard < SHARD_COUNT; shard++) {
         struct endpoint *endpoint = roce->endpoints[shard];
         if (endpoint)
-            descriptor_close(&endpoint->socket.fd);
+            kept_close(&endpoint->socket.fd);
     }
-    descriptor_close(&roce->sockets.file);
-    descriptor_close(&roce->epoll);
-    descriptor_close(&roce->capture);
+    kept_close(&roce->sockets.file);
+    kept_close(&roce->epoll);
+    kept_close(&roce->capture);
 }
 
 int wire_listen(struct link *link, unsigned shard)

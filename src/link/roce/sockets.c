@@ -8,9 +8,10 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "fabric/host.h"
 
 enum {
@@ -36,7 +37,7 @@ struct socket_list {
 static int lock_list(struct socket_group *group, int command)
 {
     mutex_lock(&group->mutex);
-    int error = file_lock_set(group->file, command, LIST_LOCK, F_WRLCK);
+    int error = file_lock_set(kept_fd(group->file), command, LIST_LOCK, F_WRLCK);
     if (error)
         mutex_unlock(&group->mutex);
     return error;
@@ -44,7 +45,7 @@ static int lock_list(struct socket_group *group, int command)
 
 static void unlock_list(struct socket_group *group)
 {
-    file_lock_set(group->file, F_SETLK, LIST_LOCK, F_UNLCK);
+    file_lock_set(kept_fd(group->file), F_SETLK, LIST_LOCK, F_UNLCK);
     mutex_unlock(&group->mutex);
 }
 
@@ -57,7 +58,7 @@ static bool is_alive(const struct socket_group *group, listener_t listener)
 {
     if (listener / SHARD_COUNT == group->member)
         return group->own_shards >> listener % SHARD_COUNT & 1;
-    return file_lock_is_held(group->file, listener % MAX_LISTENERS);
+    return file_lock_is_held(kept_fd(group->file), listener % MAX_LISTENERS);
 }
 
 static uint32_t count_listed(const struct socket_list *list)
@@ -86,7 +87,7 @@ static bool remove_the_dead(const struct socket_group *group)
 static void steer(const struct socket_group *group, int socket)
 {
     group->list->changed_at = clock_now();
-    steering_install(socket, group->list->listeners, count_listed(group->list));
+    steering_install(kept_fd(socket), group->list->listeners, count_listed(group->list));
 }
 
 static int set_option(int socket, int level, int name, int value)
@@ -113,7 +114,8 @@ static int open_socket(const union ibv_gid *host, unsigned interface, bool joini
 {
     union udp_address address;
     socklen_t length = udp_address_of(&address, host, interface);
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = kept_add(socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+                      KEPT_VITAL);
     if (fd >= 0 && set_ip_options(fd, gid_is_ipv4(host)) &&
         set_option(fd, SOL_SOCKET, SO_REUSEPORT, joining) == 0 &&
         bind(fd, &address.any, length) == 0) {
@@ -124,7 +126,7 @@ static int open_socket(const union ibv_gid *host, unsigned interface, bool joini
         return fd;
     }
     int error = -errno;
-    descriptor_close(&fd);
+    kept_close(&fd);
     return error;
 }
 
@@ -132,7 +134,7 @@ int socket_try_port(const union ibv_gid *address, unsigned interface)
 {
     int fd = open_socket(address, interface, false);
     int error = fd < 0 ? fd : 0;
-    descriptor_close(&fd);
+    kept_close(&fd);
     return error;
 }
 
@@ -140,7 +142,7 @@ int socket_try_port(const union ibv_gid *address, unsigned interface)
 static union ibv_gid loopback_address(const struct socket_group *group, unsigned attempt)
 {
     struct stat file = {0};
-    fstat(group->file, &file);
+    fstat(kept_fd(group->file), &file);
     uint64_t mixed = (file.st_ino + (file.st_dev << 32) + attempt) * UINT64_C(0x9e3779b97f4a7c15);
     return gid_of_ipv4(htobe32((IN_LOOPBACKNET << 24) + (64 << 16) + (uint32_t)(mixed >> 41)));
 }
@@ -178,7 +180,7 @@ static int open_listed(struct socket_group *group)
     remove_the_dead(group);
     if (group->list->count > 0)
         return fd;
-    descriptor_close(&fd);
+    kept_close(&fd);
     return open_first(group, true);
 }
 
@@ -193,6 +195,7 @@ static void explain(const struct socket_group *group, int error)
     struct gid_text name = gid_format(&group->address);
     log_message("cannot use UDP port %d of %s: %s%s", ROCE_PORT, name.text, strerror(-error),
                 advice);
+    shortage_explain(error);
 }
 
 static int join_locked(struct socket_group *group, unsigned shard)
@@ -200,9 +203,9 @@ static int join_locked(struct socket_group *group, unsigned shard)
     struct socket_list *list = group->list;
     listener_t listener = own_listener(group, shard);
     int fd = open_listed(group);
-    int error = fd < 0 ? fd : file_lock_set(group->file, F_SETLK, listener, F_WRLCK);
+    int error = fd < 0 ? fd : file_lock_set(kept_fd(group->file), F_SETLK, listener, F_WRLCK);
     if (error) {
-        descriptor_close(&fd);
+        kept_close(&fd);
         return error;
     }
     group->own_shards |= 1U << shard;
@@ -236,7 +239,7 @@ int socket_group_try(struct socket_group *group)
             is_held = is_alive(group, group->list->listeners[i]);
         int fd = is_held ? -1 : open_first(group, remove_the_dead(group));
         error = is_held || fd >= 0 ? 0 : fd;
-        descriptor_close(&fd);
+        kept_close(&fd);
         unlock_list(group);
     }
     if (error)
@@ -253,8 +256,8 @@ void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_s
         remove_the_dead(group);
         steer(group, socket->fd);
     }
-    descriptor_close(&socket->fd);
-    file_lock_set(group->file, F_SETLK, own_listener(group, shard), F_UNLCK);
+    kept_close(&socket->fd);
+    file_lock_set(kept_fd(group->file), F_SETLK, own_listener(group, shard), F_UNLCK);
     if (locked)
         unlock_list(group);
 }
@@ -301,7 +304,7 @@ static int map_list(struct socket_group *group, int directory)
     char name[sizeof "wire-" + sizeof(struct gid_text)];
     struct gid_text address = gid_format(&group->address);
     (void)snprintf(name, sizeof name, "wire-%s", group->picks_address ? "loopback" : address.text);
-    group->file = openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    group->file = kept_add(openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600), KEPT_VITAL);
     int error = group->file < 0 ? errno : posix_fallocate(group->file, 0, sizeof *group->list);
     if (error)
         return -error;
@@ -329,7 +332,7 @@ int socket_group_open(struct socket_group *group, int directory, uint32_t member
     group->interface = (unsigned)interface;
     int error = map_list(group, directory);
     if (error)
-        log_message("cannot open the fabric's list of sockets: %s", strerror(-error));
+        log_failure(error, "cannot open the fabric's list of sockets");
     return error;
 }
 
@@ -337,5 +340,5 @@ void socket_group_close(struct socket_group *group)
 {
     if (group->list)
         munmap(group->list, sizeof *group->list);
-    descriptor_close(&group->file);
+    kept_close(&group->file);
 }

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/kept.h"
+
 /* What a message needs beside its header. */
 struct attachments {
     union udp_address address;
@@ -53,7 +55,8 @@ static void describe(struct msghdr *header, const struct train *train)
 static int transfer(long call, int fd, struct mmsghdr *messages, int count)
 {
     int saved_errno = errno;
-    long result = syscall(call, fd, messages, count, MSG_DONTWAIT | MSG_NOSIGNAL, NULL);
+    long result =
+        syscall(call, kept_fd_quickly(fd), messages, count, MSG_DONTWAIT | MSG_NOSIGNAL, NULL);
     result = result < 0 ? -errno : result;
     errno = saved_errno;
     return (int)result;
