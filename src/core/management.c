@@ -163,13 +163,15 @@ struct answer management_on_packet(struct management *management, const struct p
 int management_serve(struct management *management, struct management_client *client)
 {
     struct adapter *adapter = home_adapter(&management->home);
-    int error = adapter_listen(adapter, MANAGEMENT_SHARD);
-    if (error)
-        return error;
-    management->client = client;
     const struct roster *roster = &adapter->member.roster;
-    roster->stations[roster->member].takes_mads = true;
-    return 0;
+    struct station station = roster->stations[roster->member];
+    station.takes_mads = true;
+    int error = adapter_listen(adapter, MANAGEMENT_SHARD);
+    if (!error)
+        error = roster_set_station(roster, &station);
+    if (!error)
+        management->client = client;
+    return error;
 }
 
 void management_init(struct adapter *adapter)

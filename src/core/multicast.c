@@ -17,10 +17,9 @@ static struct list *bucket_list(const struct qp *qp, unsigned bucket)
     return &home_adapter(&qp->home)->shards[qpn_shard(qp->driver.qpn)].attachments[bucket];
 }
 
-static void publish_bucket(const struct qp *qp, unsigned bucket)
+static int set_listening(const struct qp *qp, unsigned bucket, bool listening)
 {
-    group_set_listening(home_adapter(&qp->home)->member.roster.groups, bucket, qp->driver.qpn,
-                        !list_is_empty(bucket_list(qp, bucket)));
+    return group_set_listening(&qp->adapter->member.roster, bucket, qp->driver.qpn, listening);
 }
 
 static bool is_in_group(const struct attachment *attachment, const union ibv_gid *mgid)
@@ -58,11 +57,13 @@ static int attach(struct qp *qp, const union ibv_gid *mgid)
         (attached == 0 && qp->adapter->multicast_groups == limits->max_mcast_grp))
         return -ENOMEM;
     struct attachment *attachment = malloc(sizeof *attachment);
-    if (!attachment)
-        return -ENOMEM;
+    int error = attachment ? set_listening(qp, group_bucket(mgid), true) : -ENOMEM;
+    if (error) {
+        free(attachment);
+        return error;
+    }
     *attachment = (struct attachment){.qp = qp, .mgid = *mgid};
     list_append(bucket_list(qp, group_bucket(mgid)), &attachment->node);
-    publish_bucket(qp, group_bucket(mgid));
     qp->adapter->multicast_groups += attached == 0;
     qp->object.users++;
     return 0;
@@ -73,7 +74,10 @@ static void remove_attachment(struct attachment *attachment)
     struct adapter *adapter = attachment->qp->adapter;
     list_remove(&attachment->node);
     adapter->multicast_groups -= count_attached(adapter, &attachment->mgid) == 0;
-    publish_bucket(attachment->qp, group_bucket(&attachment->mgid));
+    unsigned bucket = group_bucket(&attachment->mgid);
+    /* If this fails, we are only sent more than we need. */
+    if (list_is_empty(bucket_list(attachment->qp, bucket)))
+        set_listening(attachment->qp, bucket, false);
     attachment->qp->object.users--;
     free(attachment);
 }

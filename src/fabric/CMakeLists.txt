@@ -11,5 +11,6 @@ target_sources(adapter PRIVATE
   peer.c
   port_space.c
   roster.c
+  table.c
   wake.c
 )

@@ -1,5 +1,7 @@
 #include "fabric/groups.h"
 
+#include "fabric/roster.h"
+
 unsigned group_bucket(const union ibv_gid *mgid)
 {
     unsigned sum = 0;
@@ -8,22 +10,23 @@ unsigned group_bucket(const union ibv_gid *mgid)
     return sum % GROUP_BUCKETS;
 }
 
-void group_set_listening(struct group_table *table, unsigned bucket, uint32_t qpn, bool listening)
+static int set_shards(const struct roster *roster, unsigned bucket, uint32_t member, uint8_t shards)
 {
-    _Atomic uint8_t *shards = &table->shards[bucket][qpn_member(qpn)];
-    uint8_t bit = (uint8_t)(1U << qpn_shard(qpn));
-    if (listening)
-        atomic_fetch_or(shards, bit);
-    else
-        atomic_fetch_and(shards, (uint8_t)~bit);
+    return table_write(&roster->tables, &roster->groups->shards[bucket][member], &shards,
+                       sizeof shards);
 }
 
-void group_forget_member(struct group_table *table, uint32_t member)
+int group_set_listening(const struct roster *roster, unsigned bucket, uint32_t qpn, bool listening)
 {
-    /* Reading first keeps the file clean in a fabric that never uses multicast. */
+    uint8_t shards = roster->groups->shards[bucket][qpn_member(qpn)];
+    uint8_t bit = (uint8_t)(1U << qpn_shard(qpn));
+    return set_shards(roster, bucket, qpn_member(qpn), listening ? shards | bit : shards & ~bit);
+}
+
+void group_forget_member(const struct roster *roster, uint32_t member)
+{
     for (unsigned bucket = 0; member < MEMBER_SLOTS && bucket < GROUP_BUCKETS; bucket++)
-        if (table->shards[bucket][member])
-            table->shards[bucket][member] = 0;
+        set_shards(roster, bucket, member, 0);
 }
 
 uint32_t group_next_listener(const struct group_table *table, unsigned bucket, uint32_t from)

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -21,12 +20,11 @@
 
 #define SOCKET_PREFIX "member-"
 
-/* The file holds one incarnation for each member. Entry 0, which is no member's, says who joined
- * last, so that a number is used again as late as possible. */
+/* In every release, `members` holds one incarnation for each member. Entry 0, which is no member's,
+ * says who joined last, so that a number is used again as late as possible. */
 enum { LAST_JOINED = 0, MEMBER_COUNT = LAST_MEMBER - FIRST_MEMBER + 1 };
 
-struct roster_file {
-    uint64_t entries[MEMBER_SLOTS];
+struct roster_tables {
     struct group_table groups;
     struct station stations[MEMBER_SLOTS];
 };
@@ -83,7 +81,7 @@ static void remove_stale_sockets(const struct roster *roster)
             uint32_t member = (uint32_t)strtoul(name + strlen(SOCKET_PREFIX), NULL, 10);
             if (member != roster->member && set_lock(roster, member, F_WRLCK) == 0) {
                 remove_socket(roster, member);
-                group_forget_member(roster->groups, member);
+                group_forget_member(roster, member);
                 set_lock(roster, member, F_UNLCK);
             }
         }
@@ -110,22 +108,24 @@ static int claim_number(struct roster *roster)
     return -EUSERS;
 }
 
-/* Allocating the blocks now turns a full disk into an error, and not into a signal later. */
-static int map_tables(struct roster *roster)
+int roster_set_station(const struct roster *roster, const struct station *station)
 {
-    int error = posix_fallocate(roster->file, 0, sizeof(struct roster_file));
+    return table_write(&roster->tables, &roster->stations[roster->member], station,
+                       sizeof *station);
+}
+
+static int open_tables(struct roster *roster)
+{
+    static const struct station no_station;
+    int error =
+        table_open(&roster->tables, roster->directory, "tables", sizeof(struct roster_tables));
     if (error)
-        return -error;
-    struct roster_file *file =
-        mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, roster->file, 0);
-    if (file == MAP_FAILED)
-        return -errno;
-    madvise(file, sizeof *file, MADV_DONTFORK);
-    roster->groups = &file->groups;
-    group_forget_member(roster->groups, roster->member);
-    roster->stations = file->stations;
-    roster->stations[roster->member] = (struct station){0};
-    return 0;
+        return error;
+    const struct roster_tables *tables = roster->tables.memory;
+    roster->groups = &tables->groups;
+    roster->stations = tables->stations;
+    group_forget_member(roster, roster->member);
+    return roster_set_station(roster, &no_station);
 }
 
 static int start_listening(struct roster *roster)
@@ -151,7 +151,7 @@ int roster_join(struct roster *roster, const char *directory)
     roster->file = openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     int error = roster->file < 0 ? -errno : claim_number(roster);
     if (!error)
-        error = map_tables(roster);
+        error = open_tables(roster);
     if (!error)
         error = start_listening(roster);
     if (error) {
@@ -170,15 +170,14 @@ void roster_leave(struct roster *roster)
 {
     if (roster->listener >= 0)
         remove_socket(roster, roster->member);
-    if (roster->groups)
-        munmap(CONTAINER_OF(roster->groups, struct roster_file, groups),
-               sizeof(struct roster_file));
+    table_close(&roster->tables);
     roster_abandon(roster);
 }
 
 void roster_abandon(struct roster *roster)
 {
     descriptor_close(&roster->listener);
+    table_abandon(&roster->tables);
     descriptor_close(&roster->file);
     descriptor_close(&roster->directory);
 }

@@ -2,26 +2,28 @@
  * socket `member-N`; the kernel drops the lock however the process ends. */
 #pragma once
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "fabric/table.h"
 
 struct group_table;
 
 /* How a member uses the wire. It is zeroed when the number is taken. */
 struct station {
-    _Atomic uint64_t address; /* a hash of it; 0 if the member has no socket */
-    _Atomic uint64_t capture; /* a hash of the name of its --pcap file, or 0 */
-    atomic_bool wires_fabric;
-    atomic_bool takes_mads;
+    uint64_t address; /* a hash of it; 0 if the member has no socket */
+    uint64_t capture; /* a hash of the name of its --pcap file, or 0 */
+    bool wires_fabric;
+    bool takes_mads;
 };
 
 struct roster {
     int directory, file, listener;
     uint32_t member;
     uint64_t incarnation; /* tells this holder of the number from earlier ones */
-    struct group_table *groups;
-    struct station *stations; /* by member */
+    struct table tables;  /* which hold the two below */
+    const struct group_table *groups;
+    const struct station *stations; /* by member */
 };
 
 /* Returns 0, or -errno after saying why. */
@@ -30,6 +32,9 @@ void roster_leave(struct roster *roster);
 
 /* Closes the descriptors without giving up the number: for a fork child, which never held it. */
 void roster_abandon(struct roster *roster);
+
+/* Replaces our own. Needs the control lock. Returns 0 or -errno. */
+int roster_set_station(const struct roster *roster, const struct station *station);
 
 /* Whether another process holds the number now. */
 bool roster_is_held(const struct roster *roster, uint32_t member);

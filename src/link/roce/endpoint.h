@@ -90,12 +90,12 @@ static inline struct roce_link *roce_link_of(struct link *link)
     return CONTAINER_OF(link, struct roce_link, link);
 }
 
-static inline struct station *roce_station(const struct roce_link *link, uint32_t member)
+static inline const struct station *roce_station(const struct roce_link *link, uint32_t member)
 {
     return &link->member->roster.stations[member];
 }
 
-static inline struct station *roce_own_station(const struct roce_link *link)
+static inline const struct station *roce_own_station(const struct roce_link *link)
 {
     return roce_station(link, link->member->roster.member);
 }

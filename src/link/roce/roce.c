@@ -94,7 +94,7 @@ static bool roce_poll(struct link *link, unsigned shard, const struct poll_reque
 static void roce_destroy(struct link *link)
 {
     struct roce_link *roce = roce_link_of(link);
-    *roce_own_station(roce) = (struct station){0};
+    roster_set_station(&roce->member->roster, &(struct station){0});
     for (unsigned shard = 0; shard < SHARD_COUNT; shard++)
         if (roce->endpoints[shard])
             endpoint_close(roce->endpoints[shard]);
@@ -134,6 +134,20 @@ static int open_descriptors(struct roce_link *roce, const struct settings *setti
     return endpoint_open(roce, 0);
 }
 
+static int publish_station(const struct roce_link *roce, const struct settings *settings)
+{
+    struct gid_text name = gid_format(&roce->sockets.address);
+    struct station station = {
+        .address = hash_text(HASH_START, name.text),
+        .capture = settings->pcap[0] ? hash_text(HASH_START, settings->pcap) : 0,
+        .wires_fabric = host_wires_fabric(settings),
+    };
+    int error = roster_set_station(&roce->member->roster, &station);
+    if (error)
+        log_failure(error, "cannot write to the fabric directory");
+    return error;
+}
+
 int roce_link_create(struct member *member, struct link *local, const struct settings *settings,
                      const struct port_address *port, struct link **link)
 {
@@ -151,15 +165,12 @@ int roce_link_create(struct member *member, struct link *local, const struct set
         .capture = -1,
     };
     int error = open_descriptors(roce, settings);
+    if (!error)
+        error = publish_station(roce, settings);
     if (error) {
         roce_destroy(&roce->link);
         return error;
     }
-    struct station *station = roce_own_station(roce);
-    struct gid_text name = gid_format(&roce->sockets.address);
-    station->address = hash_text(HASH_START, name.text);
-    station->capture = settings->pcap[0] ? hash_text(HASH_START, settings->pcap) : 0;
-    station->wires_fabric = host_wires_fabric(settings);
     *link = &roce->link;
     return 0;
 }
@@ -241,7 +252,7 @@ void wire_abandon(struct link *link)
         if (endpoint)
             kept_close(&endpoint->socket.fd);
     }
-    kept_close(&roce->sockets.file);
+    table_abandon(&roce->sockets.table);
     kept_close(&roce->epoll);
     kept_close(&roce->capture);
 }

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <netinet/udp.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -29,23 +28,25 @@ enum {
 struct socket_list {
     union ibv_gid address;
     uint64_t changed_at;
-    _Atomic uint32_t count;
+    uint32_t count;
     listener_t listeners[MAX_LISTENERS];
-    atomic_bool has_socket[MAX_LISTENERS];
+    bool has_socket[MAX_LISTENERS];
 };
 
 static int lock_list(struct socket_group *group, int command)
 {
     mutex_lock(&group->mutex);
-    int error = file_lock_set(kept_fd(group->file), command, LIST_LOCK, F_WRLCK);
+    int error = file_lock_set(kept_fd(group->table.file), command, LIST_LOCK, F_WRLCK);
     if (error)
         mutex_unlock(&group->mutex);
+    else
+        memcpy(group->list, group->table.memory, sizeof *group->list);
     return error;
 }
 
 static void unlock_list(struct socket_group *group)
 {
-    file_lock_set(kept_fd(group->file), F_SETLK, LIST_LOCK, F_UNLCK);
+    file_lock_set(kept_fd(group->table.file), F_SETLK, LIST_LOCK, F_UNLCK);
     mutex_unlock(&group->mutex);
 }
 
@@ -58,7 +59,7 @@ static bool is_alive(const struct socket_group *group, listener_t listener)
 {
     if (listener / SHARD_COUNT == group->member)
         return group->own_shards >> listener % SHARD_COUNT & 1;
-    return file_lock_is_held(kept_fd(group->file), listener % MAX_LISTENERS);
+    return file_lock_is_held(kept_fd(group->table.file), listener % MAX_LISTENERS);
 }
 
 static uint32_t count_listed(const struct socket_list *list)
@@ -84,10 +85,14 @@ static bool remove_the_dead(const struct socket_group *group)
     return count != before;
 }
 
-static void steer(const struct socket_group *group, int socket)
+/* Puts our copy of the list into effect. Returns 0 or -errno. */
+static int steer(const struct socket_group *group, int socket)
 {
     group->list->changed_at = clock_now();
-    steering_install(kept_fd(socket), group->list->listeners, count_listed(group->list));
+    int error = table_write(&group->table, group->table.memory, group->list, sizeof *group->list);
+    if (!error)
+        steering_install(kept_fd(socket), group->list->listeners, count_listed(group->list));
+    return error;
 }
 
 static int set_option(int socket, int level, int name, int value)
@@ -142,7 +147,7 @@ int socket_try_port(const union ibv_gid *address, unsigned interface)
 static union ibv_gid loopback_address(const struct socket_group *group, unsigned attempt)
 {
     struct stat file = {0};
-    fstat(kept_fd(group->file), &file);
+    fstat(kept_fd(group->table.file), &file);
     uint64_t mixed = (file.st_ino + (file.st_dev << 32) + attempt) * UINT64_C(0x9e3779b97f4a7c15);
     return gid_of_ipv4(htobe32((IN_LOOPBACKNET << 24) + (64 << 16) + (uint32_t)(mixed >> 41)));
 }
@@ -203,15 +208,18 @@ static int join_locked(struct socket_group *group, unsigned shard)
     struct socket_list *list = group->list;
     listener_t listener = own_listener(group, shard);
     int fd = open_listed(group);
-    int error = fd < 0 ? fd : file_lock_set(kept_fd(group->file), F_SETLK, listener, F_WRLCK);
+    int error = fd < 0 ? fd : file_lock_set(kept_fd(group->table.file), F_SETLK, listener, F_WRLCK);
+    if (!error) {
+        list->listeners[list->count++] = listener;
+        list->has_socket[listener] = true;
+        error = steer(group, fd);
+    }
     if (error) {
         kept_close(&fd);
+        file_lock_set(kept_fd(group->table.file), F_SETLK, listener, F_UNLCK);
         return error;
     }
     group->own_shards |= 1U << shard;
-    list->listeners[list->count++] = listener;
-    list->has_socket[listener] = true;
-    steer(group, fd);
     return fd;
 }
 
@@ -257,7 +265,7 @@ void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_s
         steer(group, socket->fd);
     }
     kept_close(&socket->fd);
-    file_lock_set(kept_fd(group->file), F_SETLK, own_listener(group, shard), F_UNLCK);
+    file_lock_set(kept_fd(group->table.file), F_SETLK, own_listener(group, shard), F_UNLCK);
     if (locked)
         unlock_list(group);
 }
@@ -275,7 +283,7 @@ static void trade_places(struct socket_list *list, listener_t one, listener_t ot
 
 bool socket_group_has(const struct socket_group *group, listener_t listener)
 {
-    return group->list->has_socket[listener];
+    return ((const struct socket_list *)group->table.memory)->has_socket[listener];
 }
 
 bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
@@ -283,8 +291,8 @@ bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socke
 {
     struct socket_list *list = group->list;
     uint64_t now = clock_now();
-    if (!list->has_socket[listener] || now < group->next_repair)
-        return list->has_socket[listener];
+    if (!socket_group_has(group, listener) || now < group->next_repair)
+        return socket_group_has(group, listener);
     group->next_repair = now + REPAIR_PERIOD;
     if (lock_list(group, F_SETLK) != 0)
         return true;
@@ -296,25 +304,16 @@ bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socke
         steer(group, socket);
     }
     unlock_list(group);
-    return list->has_socket[listener];
+    return socket_group_has(group, listener);
 }
 
-static int map_list(struct socket_group *group, int directory)
+static int open_list(struct socket_group *group, int directory)
 {
     char name[sizeof "wire-" + sizeof(struct gid_text)];
     struct gid_text address = gid_format(&group->address);
     (void)snprintf(name, sizeof name, "wire-%s", group->picks_address ? "loopback" : address.text);
-    group->file = kept_add(openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600), KEPT_VITAL);
-    int error = group->file < 0 ? errno : posix_fallocate(group->file, 0, sizeof *group->list);
-    if (error)
-        return -error;
-    void *list =
-        mmap(NULL, sizeof *group->list, PROT_READ | PROT_WRITE, MAP_SHARED, group->file, 0);
-    if (list == MAP_FAILED)
-        return -errno;
-    madvise(list, sizeof *group->list, MADV_DONTFORK);
-    group->list = list;
-    return 0;
+    group->list = malloc(sizeof *group->list);
+    return group->list ? table_open(&group->table, directory, name, sizeof *group->list) : -ENOMEM;
 }
 
 int socket_group_open(struct socket_group *group, int directory, uint32_t member,
@@ -322,7 +321,6 @@ int socket_group_open(struct socket_group *group, int directory, uint32_t member
 {
     *group = (struct socket_group){.address = host_address(settings),
                                    .picks_address = !settings->has_address,
-                                   .file = -1,
                                    .member = member};
     mutex_init(&group->mutex);
     int interface =
@@ -330,7 +328,7 @@ int socket_group_open(struct socket_group *group, int directory, uint32_t member
     if (interface < 0)
         return interface;
     group->interface = (unsigned)interface;
-    int error = map_list(group, directory);
+    int error = open_list(group, directory);
     if (error)
         log_failure(error, "cannot open the fabric's list of sockets");
     return error;
@@ -338,7 +336,6 @@ int socket_group_open(struct socket_group *group, int directory, uint32_t member
 
 void socket_group_close(struct socket_group *group)
 {
-    if (group->list)
-        munmap(group->list, sizeof *group->list);
-    kept_close(&group->file);
+    table_close(&group->table);
+    free(group->list);
 }

@@ -9,6 +9,7 @@
 
 #include "base/mutex.h"
 #include "base/settings.h"
+#include "fabric/table.h"
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
@@ -16,9 +17,9 @@ struct socket_group {
     union ibv_gid address;
     unsigned interface;
     bool picks_address; /* a loopback address of the fabric's own */
-    int file;
-    struct socket_list *list;
-    struct mutex mutex; /* file locks do not keep this process's threads apart */
+    struct table table;
+    struct socket_list *list; /* our copy of it, while we hold its lock */
+    struct mutex mutex;       /* file locks do not keep this process's threads apart */
     uint32_t member, own_shards;
     _Atomic uint64_t next_repair;
 };

@@ -7,6 +7,7 @@
 _Static_assert((int)MAX_DEVICES <= STAMP_BITS && (int)MEMBER_SLOTS <= STAMP_MASK,
                "they fit in a stamp");
 
+/* Read-only except during change(), since a wild pointer could otherwise fail others' ports. */
 static _Atomic(struct mailbox *) mailbox;
 static _Atomic uint64_t own_name; /* the stamp() of our member number, or 0 */
 
@@ -24,24 +25,43 @@ void mailbox_join(const struct adapter *adapter)
         return;
     int file = mailbox ? -1 : mailbox_open(roster->directory);
     struct mailbox *mapped = file < 0 ? NULL : file_map(file, sizeof *mapped);
-    if (mapped && !atomic_compare_exchange_strong(&mailbox, &(struct mailbox *){NULL}, mapped))
+    if (mapped && (mprotect(mapped, sizeof *mapped, PROT_READ) != 0 ||
+                   !atomic_compare_exchange_strong(&mailbox, &(struct mailbox *){NULL}, mapped)))
         munmap(mapped, sizeof *mapped);
     descriptor_close(&file);
     own_name = mailbox ? name : 0;
 }
 
+/* Needs the control lock. Returns whether the word held `from`. */
+static bool change(_Atomic uint64_t *word, uint64_t from, uint64_t to)
+{
+    if (mprotect(mailbox, sizeof *mailbox, PROT_READ | PROT_WRITE) != 0)
+        return false;
+    bool changed = atomic_compare_exchange_strong(word, &from, to);
+    mprotect(mailbox, sizeof *mailbox, PROT_READ);
+    return changed;
+}
+
+static bool delivery_is(uint64_t name, enum delivery state)
+{
+    return name && mailbox->deliveries[name & STAMP_MASK] == stamp(name >> STAMP_BITS, state);
+}
+
 static bool move_delivery(enum delivery from, enum delivery to)
 {
     uint64_t name = own_name;
-    uint64_t expected = stamp(name >> STAMP_BITS, from);
-    return name && mailbox->deliveries[name & STAMP_MASK] == expected &&
-           atomic_compare_exchange_strong(&mailbox->deliveries[name & STAMP_MASK], &expected,
-                                          stamp(name >> STAMP_BITS, to));
+    if (!delivery_is(name, from))
+        return false;
+    control_lock();
+    bool moved = change(&mailbox->deliveries[name & STAMP_MASK], stamp(name >> STAMP_BITS, from),
+                        stamp(name >> STAMP_BITS, to));
+    control_unlock();
+    return moved;
 }
 
 bool mailbox_has_letter(void)
 {
-    return move_delivery(DELIVERY_POSTED, DELIVERY_POSTED);
+    return delivery_is(own_name, DELIVERY_POSTED);
 }
 
 bool mailbox_take(struct letter *letter)
@@ -60,8 +80,9 @@ void mailbox_answer(enum delivery answer)
 void mailbox_publish_ports_down(unsigned devices)
 {
     uint64_t name = own_name;
-    if (name && (devices || mailbox->ports_down[name & STAMP_MASK]))
-        mailbox->ports_down[name & STAMP_MASK] = stamp(name >> STAMP_BITS, devices);
+    _Atomic uint64_t *down = name ? &mailbox->ports_down[name & STAMP_MASK] : NULL;
+    if (down && (devices || *down))
+        change(down, *down, stamp(name >> STAMP_BITS, devices));
 }
 
 unsigned mailbox_find_ports_down(const struct adapter *adapter)

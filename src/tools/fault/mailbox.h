@@ -49,7 +49,8 @@ bool mailbox_has_letter(void);
 bool mailbox_take(struct letter *letter);
 void mailbox_answer(enum delivery answer);
 
-/* The ports that have been taken down for the whole fabric, a bit for each device. */
+/* The ports that have been taken down for the whole fabric, a bit for each device. Publishing needs
+ * the control lock. */
 void mailbox_publish_ports_down(unsigned devices);
 unsigned mailbox_find_ports_down(const struct adapter *adapter);
 
