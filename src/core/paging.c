@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/dma.h"
+#include "base/kept.h"
 #include "base/mappings.h"
 
 /* Linux 5.14's values, which older headers lack. */
@@ -23,7 +24,7 @@ int paging_prepare(void)
         return error;
     struct mappings walk;
     if (adapter->mappings_fd < 0 && mappings_open(&walk) == 0)
-        adapter->mappings_fd = walk.fd;
+        adapter->mappings_fd = kept_add(walk.fd, KEPT_SINGLE);
     return arena_allocate(&adapter->member.arena, (size_t)SHARD_COUNT * adapter->link->max_payload,
                           &adapter->paging_block);
 }
@@ -49,8 +50,9 @@ static long copy_through_block(bool storing, const struct adapter *adapter, unsi
     if (storing)
         memcpy(block, own.iov_base, own.iov_len);
     long moved =
-        syscall(storing ? SYS_preadv : SYS_pwritev, adapter->member.published_fd, buffers->pieces,
-                buffers->count, adapter->paging_block.offset + place_of(adapter, shard), 0L);
+        syscall(storing ? SYS_preadv : SYS_pwritev, kept_fd_quickly(adapter->member.published_fd),
+                buffers->pieces, buffers->count,
+                adapter->paging_block.offset + place_of(adapter, shard), 0L);
     if (!storing && own.iov_base != block)
         memcpy(own.iov_base, block, own.iov_len);
     return moved;
@@ -83,7 +85,7 @@ static bool is_programs_only_thread(const struct adapter *adapter)
     enum { LINKS_WITH_CALLER_AND_SERVICE = 4 };
     struct stat threads;
     return !pthread_equal(pthread_self(), adapter->service.thread) &&
-           fstat(adapter->member.for_peers.fds[ENCLOSED_THREADS], &threads) == 0 &&
+           fstat(kept_fd_quickly(adapter->member.for_peers.fds[ENCLOSED_THREADS]), &threads) == 0 &&
            threads.st_nlink == LINKS_WITH_CALLER_AND_SERVICE;
 }
 
@@ -96,8 +98,8 @@ static bool may_copy_ourselves(const struct adapter *adapter, const struct buffe
     int saved_errno = errno;
     bool safe = buffers->count == 1 && piece->iov_len >= WORTH_PROBING_BYTES &&
                 is_programs_only_thread(adapter) &&
-                mappings_hold_anonymous(adapter->mappings_fd, (uintptr_t)piece->iov_base,
-                                        piece->iov_len, protection);
+                mappings_hold_anonymous(kept_fd_quickly(adapter->mappings_fd),
+                                        (uintptr_t)piece->iov_base, piece->iov_len, protection);
     errno = saved_errno;
     return safe;
 }

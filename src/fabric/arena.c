@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/kept.h"
 #include "base/shared_memory.h"
 #include "base/util.h"
 
@@ -42,9 +43,11 @@ static int add_slab(struct arena *arena, size_t bytes, struct block *slab)
 {
     if (reserve(&arena->slabs, arena->slabs.count + 1) != 0)
         return -ENOMEM;
-    if (ftruncate(arena->fd, (off_t)(arena->end + bytes)) != 0)
-        return -errno;
-    void *memory = shared_memory_map(arena->fd, arena->end, bytes, PROT_READ | PROT_WRITE);
+    int fd = kept_fd(arena->fd);
+    int error = shared_memory_grow(fd, arena->end + bytes);
+    if (error)
+        return error;
+    void *memory = shared_memory_map(fd, arena->end, bytes, PROT_READ | PROT_WRITE);
     if (!memory)
         return -errno;
     *slab = (struct block){memory, arena->end, bytes};

@@ -9,9 +9,11 @@
 #include <sys/socket.h>
 
 #include "base/descriptor.h"
+#include "base/kept.h"
 #include "base/log.h"
+#include "base/shortage.h"
 
-enum { EVENTS_PER_DISPATCH = 64 };
+enum { EVENTS_PER_DISPATCH = 64, PAUSE_WHEN_STUCK_US = 10000 };
 
 /* A watched descriptor. Two members that call each other at once have two sockets. A peer's pidfd
  * is watched too, since a child that skipped the fork handlers keeps its sockets open. */
@@ -28,7 +30,7 @@ static struct connection *watch(struct member *self, int fd)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
-    if (!connection || epoll_ctl(self->epoll, EPOLL_CTL_ADD, fd, &event) != 0) {
+    if (!connection || epoll_ctl(kept_fd(self->epoll), EPOLL_CTL_ADD, fd, &event) != 0) {
         free(connection);
         return NULL;
     }
@@ -41,14 +43,14 @@ static struct connection *watch(struct member *self, int fd)
 static void close_unless_peers(struct connection *connection)
 {
     if (!connection->peer || connection->peer->socket != connection->fd)
-        descriptor_close(&connection->fd);
+        kept_close(&connection->fd);
 }
 
 static void unwatch(struct member *self, struct connection *connection)
 {
-    epoll_ctl(self->epoll, EPOLL_CTL_DEL, connection->fd, NULL);
+    epoll_ctl(kept_fd(self->epoll), EPOLL_CTL_DEL, kept_fd(connection->fd), NULL);
     if (!connection->is_pidfd)
-        shutdown(connection->fd, SHUT_RDWR);
+        shutdown(kept_fd(connection->fd), SHUT_RDWR);
     close_unless_peers(connection);
     list_remove(&connection->node);
     free(connection);
@@ -79,7 +81,9 @@ static int watch_socket(struct member *self, int socket, struct connection **con
     struct ucred other;
     socklen_t size = sizeof other;
     int error = -EACCES;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0 || other.uid != geteuid()) {
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0) {
+        error = -errno;
+    } else if (other.uid != geteuid()) {
         log_message("refused a process of another user: a fabric belongs to one user");
     } else if ((*connection = watch(self, socket))) {
         (*connection)->pid = other.pid;
@@ -87,7 +91,7 @@ static int watch_socket(struct member *self, int socket, struct connection **con
     } else {
         error = -ENOMEM;
     }
-    descriptor_close(&socket);
+    kept_close(&socket);
     return error;
 }
 
@@ -97,11 +101,11 @@ static int send_with_descriptors(int socket, struct message message,
                                  const struct enclosures *enclosures)
 {
     struct rlimit limit;
-    int error = message_send(socket, message, enclosures);
+    int error = message_send(kept_fd(socket), message, enclosures);
     if (error != -ETOOMANYREFS || getrlimit(RLIMIT_NOFILE, &limit) != 0)
         return error;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    error = message_send(socket, message, enclosures);
+    error = message_send(kept_fd(socket), message, enclosures);
     setrlimit(RLIMIT_NOFILE, &limit);
     return error;
 }
@@ -114,6 +118,9 @@ static int greet(struct member *self, int socket, uint64_t to_incarnation)
         .incarnation = self->roster.incarnation,
         .to_incarnation = to_incarnation,
     };
+    for (int i = 0; i < ENCLOSURE_COUNT; i++)
+        if (kept_fd(self->for_peers.fds[i]) != self->for_peers.fds[i])
+            return -EBADF;
     return send_with_descriptors(socket, hello, &self->for_peers);
 }
 
@@ -138,7 +145,7 @@ static int call(struct member *self, uint32_t member)
 int connection_reach(struct member *self, uint32_t member, struct peer **peer)
 {
     mutex_lock(&self->mutex);
-    int error = self->peers[member] ? 0 : call(self, member);
+    int error = kept_vital_is_lost() ? -EBADF : self->peers[member] ? 0 : call(self, member);
     if (!error) {
         *peer = self->peers[member];
         peer_hold(*peer);
@@ -165,7 +172,7 @@ int connection_offer_ring(struct peer *peer, unsigned from_shard, unsigned to_sh
 
 void connection_hang_up(struct peer *peer)
 {
-    shutdown(peer->socket, SHUT_RDWR);
+    shutdown(kept_fd(peer->socket), SHUT_RDWR);
 }
 
 static int identify_caller(struct member *self, struct connection *connection,
@@ -200,12 +207,13 @@ static int on_hello(struct member *self, struct connection *connection, const st
     if (error || peer_state(connection->peer) != PEER_GREETING)
         return error;
 
-    int *pidfd = &enclosures->fds[ENCLOSED_PIDFD];
-    struct connection *death = *pidfd >= 0 ? watch(self, *pidfd) : NULL;
+    int pidfd = kept_add(descriptor_take(&enclosures->fds[ENCLOSED_PIDFD]), KEPT_VITAL);
+    struct connection *death = pidfd >= 0 ? watch(self, pidfd) : NULL;
     if (death) {
         death->is_pidfd = true;
         death->peer = connection->peer;
-        descriptor_take(pidfd);
+    } else {
+        kept_close(&pidfd);
     }
     return peer_accept_greeting(connection->peer, connection->pid, enclosures);
 }
@@ -231,7 +239,7 @@ static int read_message(struct member *self, struct connection *connection)
 {
     struct message message;
     struct enclosures enclosures;
-    int error = message_receive(connection->fd, &message, &enclosures);
+    int error = message_receive(kept_fd(connection->fd), &message, &enclosures);
     if (!error)
         error = on_message(self, connection, &message, &enclosures);
     enclosures_close(&enclosures);
@@ -240,8 +248,9 @@ static int read_message(struct member *self, struct connection *connection)
         log_message("refused a process that runs another release of anyverbs (its shared-memory "
                     "format is %u, ours is %u); give each release its own --fabric",
                     message.format, SHARED_FORMAT);
-    else if (error && error != -EAGAIN && error != -EPIPE && error != -ECONNRESET)
-        log_message("disconnected from a process of the fabric: %s", strerror(-error));
+    else if (error && error != -EAGAIN && error != -EPIPE && error != -ECONNRESET &&
+             error != -EBADF)
+        log_failure(error, "disconnected from a process of the fabric");
     return error;
 }
 
@@ -266,20 +275,37 @@ static void on_readable(struct member *self, struct connection *connection)
     drop(self, connection);
 }
 
-static void on_caller(struct member *self)
+static bool take_spare(struct member *self)
 {
-    int socket = accept4(self->roster.listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    self->spare_fd = kept_add(fcntl(kept_fd(self->epoll), F_DUPFD_CLOEXEC, 0), KEPT_VITAL);
+    return self->spare_fd >= 0;
+}
+
+static int accept_caller(const struct member *self)
+{
+    return accept4(kept_fd(self->roster.listener), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+/* Returns false if the caller is still waiting, which keeps the listener readable. */
+static bool on_caller(struct member *self)
+{
+    int socket = kept_add(accept_caller(self), KEPT_VITAL);
     struct connection *connection;
     if (socket >= 0) {
         watch_socket(self, socket, &connection);
-    } else if (errno == EMFILE || errno == ENFILE) {
-        /* Left waiting, the caller would hang and the listener would stay readable for ever. */
-        log_message("refused a process of the fabric: %s", strerror(errno));
-        descriptor_close(&self->spare_fd);
-        socket = accept4(self->roster.listener, NULL, NULL, SOCK_CLOEXEC);
-        descriptor_close(&socket);
-        self->spare_fd = fcntl(self->epoll, F_DUPFD_CLOEXEC, 0);
+        return true;
     }
+    if (errno != EMFILE && errno != ENFILE)
+        return errno == EAGAIN;
+    /* Left waiting, the caller would hang. */
+    if (self->spare_fd >= 0)
+        log_failure(-errno, "refused a process of the fabric");
+    kept_close(&self->spare_fd);
+    socket = accept_caller(self);
+    bool refused = socket >= 0;
+    descriptor_close(&socket);
+    take_spare(self);
+    return refused;
 }
 
 void connections_dispatch(struct member *self)
@@ -287,21 +313,26 @@ void connections_dispatch(struct member *self)
     mutex_lock(&self->mutex);
     /* One at a time, since handling an event may free the connection of the next. */
     struct epoll_event event;
-    for (int i = 0; i < EVENTS_PER_DISPATCH && epoll_wait(self->epoll, &event, 1, 0) == 1; i++) {
+    bool is_stuck = false;
+    for (int i = 0; i < EVENTS_PER_DISPATCH && !is_stuck && !kept_vital_is_lost() &&
+                    epoll_wait(kept_fd(self->epoll), &event, 1, 0) == 1;
+         i++) {
         if (event.data.ptr)
             on_readable(self, event.data.ptr);
         else
-            on_caller(self);
+            is_stuck = !on_caller(self);
     }
     mutex_unlock(&self->mutex);
+    if (is_stuck)
+        usleep(PAUSE_WHEN_STUCK_US);
 }
 
 int connections_open(struct member *self)
 {
     struct epoll_event caller = {.events = EPOLLIN, .data.ptr = NULL};
-    if ((self->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+    if ((self->epoll = kept_add(epoll_create1(EPOLL_CLOEXEC), KEPT_VITAL)) < 0 ||
         epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->roster.listener, &caller) != 0 ||
-        (self->spare_fd = fcntl(self->epoll, F_DUPFD_CLOEXEC, 0)) < 0)
+        !take_spare(self))
         return -errno;
     return 0;
 }
@@ -321,6 +352,6 @@ void connections_abandon(struct member *self)
         close_unless_peers(CONTAINER_OF(node, struct connection, node));
     LIST_FOR_EACH (node, &self->all_peers)
         peer_close_descriptors(CONTAINER_OF(node, struct peer, node));
-    descriptor_close(&self->spare_fd);
-    descriptor_close(&self->epoll);
+    kept_close(&self->spare_fd);
+    kept_close(&self->epoll);
 }

@@ -7,7 +7,7 @@
 
 #include "base/descriptor.h"
 #include "base/file_lock.h"
-#include "base/log.h"
+#include "base/shortage.h"
 #include "fabric/member.h"
 
 enum { COUNTERS_PER_PORT = sizeof(struct port_counters) / sizeof(uint64_t) };
@@ -100,7 +100,7 @@ int counters_open(struct member *member, struct counter_sheet **sheet)
     int error = file < 0 ? -errno : take_sheet(file, &member->published->counting, sheet);
     descriptor_close(&file);
     if (error)
-        log_message("cannot keep counters in the fabric directory: %s", strerror(-error));
+        log_failure(error, "cannot keep counters in the fabric directory");
     return error;
 }
 

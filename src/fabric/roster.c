@@ -9,9 +9,10 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/descriptor.h"
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/task.h"
 #include "base/util.h"
 #include "fabric/address.h"
@@ -32,20 +33,21 @@ struct roster_tables {
 static uint64_t read_entry(const struct roster *roster, uint32_t entry)
 {
     uint64_t value;
-    ssize_t got = pread(roster->file, &value, sizeof value, (off_t)(entry * sizeof value));
+    ssize_t got = pread(kept_fd(roster->file), &value, sizeof value, (off_t)(entry * sizeof value));
     return got == sizeof value ? value : 0;
 }
 
 static int write_entry(const struct roster *roster, uint32_t entry, uint64_t value)
 {
-    return pwrite(roster->file, &value, sizeof value, (off_t)(entry * sizeof value)) < 0 ? -errno
-                                                                                         : 0;
+    return pwrite(kept_fd(roster->file), &value, sizeof value, (off_t)(entry * sizeof value)) < 0
+               ? -errno
+               : 0;
 }
 
 /* A process-owned lock, which unlike one on the open file is not shared with fork children. */
 static int set_lock(const struct roster *roster, uint32_t member, short type)
 {
-    return file_lock_set(roster->file, F_SETLK, member, type);
+    return file_lock_set(kept_fd(roster->file), F_SETLK, member, type);
 }
 
 /* A socket's path has room for 107 bytes, so it goes through the directory's descriptor. */
@@ -53,7 +55,8 @@ static struct sockaddr_un socket_address(const struct roster *roster, uint32_t m
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     (void)snprintf(address.sun_path, sizeof address.sun_path,
-                   "/proc/thread-self/fd/%d/" SOCKET_PREFIX "%u", roster->directory, member);
+                   "/proc/thread-self/fd/%d/" SOCKET_PREFIX "%u", kept_fd(roster->directory),
+                   member);
     return address;
 }
 
@@ -64,7 +67,8 @@ static void remove_socket(const struct roster *roster, uint32_t member)
 
 static int open_socket(void)
 {
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd =
+        kept_add(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), KEPT_VITAL);
     return fd < 0 ? -errno : fd;
 }
 
@@ -148,7 +152,10 @@ int roster_join(struct roster *roster, const char *directory)
     if (roster->directory < 0)
         return roster->directory;
 
-    roster->file = openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    roster->directory = kept_add(roster->directory, KEPT_VITAL);
+    if (roster->directory >= 0)
+        roster->file = kept_add(
+            openat(roster->directory, "members", O_RDWR | O_CREAT | O_CLOEXEC, 0600), KEPT_VITAL);
     int error = roster->file < 0 ? -errno : claim_number(roster);
     if (!error)
         error = open_tables(roster);
@@ -158,7 +165,7 @@ int roster_join(struct roster *roster, const char *directory)
         if (error == -EUSERS)
             log_message("the fabric %s is full: it holds %d processes", directory, MEMBER_COUNT);
         else
-            log_message("cannot join the fabric %s: %s", directory, strerror(-error));
+            log_failure(error, "cannot join the fabric %s", directory);
         roster_leave(roster);
         return error;
     }
@@ -176,21 +183,21 @@ void roster_leave(struct roster *roster)
 
 void roster_abandon(struct roster *roster)
 {
-    descriptor_close(&roster->listener);
+    kept_close(&roster->listener);
     table_abandon(&roster->tables);
-    descriptor_close(&roster->file);
-    descriptor_close(&roster->directory);
+    kept_close(&roster->file);
+    kept_close(&roster->directory);
 }
 
 bool roster_is_held(const struct roster *roster, uint32_t member)
 {
-    return file_lock_is_held(roster->file, member);
+    return file_lock_is_held(kept_fd(roster->file), member);
 }
 
 bool roster_is_stopped(const struct roster *roster, uint32_t member)
 {
     char directory[32];
-    pid_t holder = file_lock_holder(roster->file, member);
+    pid_t holder = file_lock_holder(kept_fd(roster->file), member);
     (void)snprintf(directory, sizeof directory, "/proc/%d", holder);
     char state = holder > 0 ? task_state(AT_FDCWD, directory) : 0;
     return state == 'T' || state == 't';
@@ -210,6 +217,6 @@ int roster_connect(const struct roster *roster, uint32_t member)
     if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
         return fd;
     int error = errno == ENOENT || errno == ECONNREFUSED ? -EHOSTUNREACH : -errno;
-    descriptor_close(&fd);
+    kept_close(&fd);
     return error;
 }

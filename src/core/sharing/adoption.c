@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/kept.h"
 #include "core/adapter.h"
 #include "core/sharing/pieces.h"
 
@@ -124,7 +125,9 @@ static void undo(struct adapter *adapter, struct shared_file *file)
     sigset_t signals;
     block_signals(&signals);
     struct piece *pieces;
-    bool undone = pieces_find(file, &pieces) && may_restore(adapter, pieces);
+    /* Without its descriptor, the file could not be read once the pages had been replaced. */
+    bool undone = pieces_find(file, &pieces) && may_restore(adapter, pieces) &&
+                  (!pieces || kept_fd(file->fd) >= 0);
     if (undone) {
         freeze(adapter);
         for (const struct piece *piece = pieces; piece; piece = piece->next)

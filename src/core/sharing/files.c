@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include "base/descriptor.h"
+#include "base/kept.h"
 #include "base/shared_memory.h"
 
 static struct shared_file files[FILE_SLOTS];
@@ -85,13 +85,13 @@ enum reach_obstacle file_open(const struct shared_part *part, struct shared_file
         return OBSTACLE_NONE;
     if (!(*file = find_free_slot()))
         return OBSTACLE_TOO_MANY;
-    int fd = open_path(part);
+    int fd = kept_add(open_path(part), KEPT_SINGLE);
     if (fd < 0)
         return OBSTACLE_NOT_REOPENED;
     /* On other file systems a store can wait for a disk, or find it full. */
     struct statfs system;
     if (fstatfs(fd, &system) != 0 || system.f_type != TMPFS_MAGIC) {
-        descriptor_close(&fd);
+        kept_close(&fd);
         return OBSTACLE_NOT_TMPFS;
     }
     (*file)->origin = FILE_OF_PROGRAM;
@@ -105,16 +105,13 @@ enum reach_obstacle file_create(enum file_origin origin, size_t bytes, struct sh
 {
     if (!(*file = find_free_slot()))
         return OBSTACLE_TOO_MANY;
-    /* Going past this limit raises SIGXFSZ. */
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur)
-        return OBSTACLE_RESOURCES;
-    int fd = shared_memory_create(origin == FILE_ADOPTED ? "anyverbs-adopted" : "anyverbs-buffer",
-                                  bytes);
+    int fd = kept_add(shared_memory_create(
+                          origin == FILE_ADOPTED ? "anyverbs-adopted" : "anyverbs-buffer", bytes),
+                      KEPT_SINGLE);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0 ||
         !(*memory = shared_memory_map(fd, 0, bytes, PROT_READ | PROT_WRITE))) {
-        descriptor_close(&fd);
+        kept_close(&fd);
         return OBSTACLE_RESOURCES;
     }
     (*file)->origin = origin;
@@ -126,14 +123,15 @@ enum reach_obstacle file_create(enum file_origin origin, size_t bytes, struct sh
 
 void file_forget(struct shared_file *file)
 {
-    descriptor_close(&file->fd);
+    kept_close(&file->fd);
     file->origin = FILE_ABSENT;
 }
 
 void file_close(struct shared_file *file)
 {
     if (file->origin != FILE_OF_PROGRAM)
-        fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)file->bytes);
+        fallocate(kept_fd(file->fd), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                  (off_t)file->bytes);
     file_forget(file);
 }
 
@@ -141,10 +139,14 @@ void file_read(const struct shared_file *file, const struct mapping *piece, void
 {
     off_t first = (off_t)piece->offset;
     off_t end = first + (off_t)(piece->end - piece->start);
-    for (off_t at = first; (at = lseek(file->fd, at, SEEK_DATA)) >= 0 && at < end;) {
-        uint64_t stop = min_u64(lseek(file->fd, at, SEEK_HOLE), end);
+    int fd = kept_fd(file->fd);
+    /* The program has closed it, and only the mapping is left. */
+    if (fd < 0 && (piece->protection & PROT_READ))
+        memcpy(to, address_to_pointer(piece->start), piece->end - piece->start);
+    for (off_t at = first; (at = lseek(fd, at, SEEK_DATA)) >= 0 && at < end;) {
+        uint64_t stop = min_u64(lseek(fd, at, SEEK_HOLE), end);
         /* A raw call, since a sanitizer may count these bytes as freed. */
-        long got = syscall(SYS_pread64, file->fd, (char *)to + (at - first), stop - at, at);
+        long got = syscall(SYS_pread64, fd, (char *)to + (at - first), stop - at, at);
         if (got <= 0)
             return;
         at += got;
