@@ -1,12 +1,30 @@
-/* The owner's side of the gate: ending peers' short cuts. */
+/* Setting up the gate, and the owner's side of it: ending peers' short cuts. */
 #include "link/shm/gate.h"
+
+#include <errno.h>
+#include <sys/mman.h>
 
 #include "base/lock.h"
 
-static bool revokes(const struct revocation *revocation, uint64_t ticket)
+int gate_prepare(struct ring *ring)
 {
-    return ticket != 0 &&
-           (!revocation || ticket >> 32 == revocation->key || (uint32_t)ticket == revocation->qpn);
+    char *behind = (char *)ring + GATE_END;
+    size_t bytes = sizeof *ring - GATE_END;
+    if (mmap(behind, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) == MAP_FAILED)
+        return -errno;
+    madvise(behind, bytes, MADV_DONTFORK);
+    return 0;
+}
+
+/* A ticket for a QP that is not the lane's is a stray store, which nobody will take back. */
+static bool revokes(const struct lane *lane, const struct revocation *revocation, uint64_t ticket)
+{
+    uint64_t plain = ticket * TICKET_INVERSE;
+    uint32_t qpn = (uint32_t)(plain >> 32);
+    uint32_t first_qpn = qpn_make(lane->peer->self->roster.member, lane->home->index, 0);
+    return qpn - first_qpn < QPS_PER_SHARD &&
+           (!revocation || (uint32_t)plain == revocation->key || qpn == revocation->qpn);
 }
 
 /* A copy that has begun ends soon. One that has not is cancelled, so a stopped peer is safe. With
@@ -15,14 +33,12 @@ static void wait_at_gate(const struct lane *lane, const struct revocation *revoc
 {
     /* Long enough for a killed peer's last copy to end. After exec, its threads are another's. */
     enum { ATTEMPTS_FOR_THE_DEAD = 1000 };
-    struct gate *gate = &lane->in.ring->gate;
+    struct gate *gate = gate_of(lane->in.ring);
     /* Acquire [permit] and [done], pairs with gate_enter() and gate_leave(). */
     for (unsigned attempt = 0;
-         revokes(revocation, atomic_load_explicit(&gate->ticket, memory_order_acquire));
+         revokes(lane, revocation, atomic_load_explicit(&gate->ticket, memory_order_acquire));
          attempt++) {
-        /* Last piece first, or it could be written in the place of an earlier one. */
-        for (size_t i = ARRAY_LENGTH(gate->permit); i-- > 0;)
-            __atomic_store_n(&gate->permit[i].iov_len, 0, __ATOMIC_SEQ_CST);
+        __atomic_store_n(&gate->permit, 0, __ATOMIC_SEQ_CST);
         if ((attempt >= BACK_OFF_SPINS && peer_is_halted(lane->peer)) ||
             (attempt >= ATTEMPTS_FOR_THE_DEAD && peer_has_ended(lane->peer)))
             return;

@@ -11,8 +11,9 @@ static enum copy_way choose_way(const struct lane *lane, const struct packet *pa
 {
     const struct peer *peer = lane->peer;
     uint32_t way = max_u32(lane->copy_way, peer->published->copy_way);
-    /* For a READ the permit would have to name our memory, which the peer must not choose. And the
-     * descriptor writes even to protected pages, where paging on demand promises an error. */
+    /* For a READ the permit would have to name where the bytes go, which the peer must not choose.
+     * And the descriptor writes even to protected pages, where paging on demand promises an error.
+     */
     bool descriptor_will_do =
         way <= COPY_DESCRIPTOR && peer->memory_fd >= 0 && packet->opcode == PACKET_WRITE &&
         !(key_flags(peer->published, packet->remote.key) & IBV_ACCESS_ON_DEMAND);
@@ -30,10 +31,9 @@ struct copy {
     const struct packet *packet;
     enum copy_way way;
     uint64_t start; /* of the whole request, in the target */
-    uint64_t address;
-    const struct iovec *pieces;
+    struct iovec theirs;
+    const struct iovec *ours;
     int count;
-    size_t length;
 };
 
 static bool still_admitted(const struct copy *copy)
@@ -44,49 +44,39 @@ static bool still_admitted(const struct copy *copy)
 }
 
 /* Raw calls, because pwritev() is a cancellation point. */
-static long call_kernel(const struct copy *copy, const struct gate *gate)
+static long call_kernel(const struct copy *copy, const void *sources)
 {
     const struct peer *peer = copy->lane->peer;
+    long count = copy->count;
     if (copy->way == COPY_DESCRIPTOR)
-        return syscall(SYS_pwritev, peer->memory_fd, gate->permit, copy->count, copy->address, 0L);
-    long call = copy->packet->opcode == PACKET_WRITE ? SYS_process_vm_writev : SYS_process_vm_readv;
-    return syscall(call, peer->pid, copy->pieces, (long)copy->count, gate->permit, 1L, 0L);
+        return syscall(SYS_pwritev, peer->memory_fd, sources, count, copy->theirs.iov_base, 0L);
+    if (copy->packet->opcode == PACKET_WRITE)
+        return syscall(SYS_process_vm_writev, peer->pid, sources, count, &copy->theirs, 1L, 0L);
+    return syscall(SYS_process_vm_readv, peer->pid, copy->ours, count, sources, 1L, 0L);
 }
 
 static bool copy_through_gate(const struct copy *copy)
 {
-    struct gate *gate = &copy->lane->out.ring->gate;
-    if (copy->way == COPY_DESCRIPTOR)
-        memcpy(gate->permit, copy->pieces, copy->count * sizeof(struct iovec));
+    struct gate *gate = gate_of(copy->lane->out.ring);
+    void *sources = (char *)gate + offsetof(struct gate, permit);
+    if (copy->packet->opcode == PACKET_WRITE)
+        memcpy(sources, copy->ours, copy->count * sizeof *copy->ours);
     else
-        gate->permit[0] = (struct iovec){address_to_pointer(copy->address), copy->length};
+        memcpy(sources, &copy->theirs, sizeof copy->theirs);
     gate_enter(gate, copy->packet);
-    long moved = still_admitted(copy) ? call_kernel(copy, gate) : 0;
+    long moved = still_admitted(copy) ? call_kernel(copy, sources) : 0;
     if (moved < 0 && errno != EFAULT && errno != EIO && errno != ENOMEM)
         copy->lane->copy_way = copy->way + 1;
     gate_leave(gate);
-    return moved == (long)copy->length;
-}
-
-static bool copy_all(struct copy *copy, const struct iovec *pieces, int count)
-{
-    int per_call = copy->way == COPY_DESCRIPTOR ? PERMIT_PIECES : count;
-    for (int done = 0; done < count; done += copy->count) {
-        copy->pieces = pieces + done;
-        copy->count = (int)min_u32(per_call, count - done);
-        copy->length = dma_length(copy->pieces, copy->count);
-        if (!copy_through_gate(copy))
-            return false;
-        copy->address += copy->length;
-    }
-    return true;
+    return moved == (long)copy->theirs.iov_len;
 }
 
 bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offset,
                  struct iovec *pieces, int count)
 {
     struct lane *lane = route->carrier;
-    if (!short_cut_may_start(route))
+    /* An empty first piece could not be cancelled. */
+    if (!short_cut_may_start(route) || pieces->iov_len == 0 || count >= PERMIT_PIECES)
         return false;
 
     struct copy copy = {.lane = lane, .packet = packet};
@@ -99,13 +89,17 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
     if (packet->opcode == PACKET_WRITE && (packet->flags & PACKET_LAST))
         count = dma_split_off_tail(pieces, count, copy.start + packet->remote.total);
 
+    copy.theirs =
+        (struct iovec){address_to_pointer(copy.start + offset), dma_length(pieces, count)};
+    copy.ours = pieces;
+    copy.count = count;
+
     /* A way that is denied is struck off, and the next one tried. */
     int saved_errno = errno;
     bool copied;
     do {
-        copy.address = copy.start + offset;
         copy.way = choose_way(lane, packet, count);
-        copied = copy.way != COPY_RING && copy_all(&copy, pieces, count);
+        copied = copy.way != COPY_RING && copy_through_gate(&copy);
     } while (!copied && lane->copy_way > copy.way);
     errno = saved_errno;
     if (may_stream)

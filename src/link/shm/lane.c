@@ -58,8 +58,9 @@ static int open_outgoing_ring(struct lane *lane)
     if (fd < 0)
         return fd;
     struct ring *ring = map_ring(fd);
-    int error =
-        ring ? connection_offer_ring(lane->peer, lane->home->index, lane->peer_shard, fd) : -errno;
+    int error = ring ? gate_prepare(ring) : -errno;
+    if (!error)
+        error = connection_offer_ring(lane->peer, lane->home->index, lane->peer_shard, fd);
     descriptor_close(&fd);
     if (error) {
         shared_memory_unmap(ring, sizeof *ring);

@@ -160,6 +160,8 @@ enum direct_result direct_atomic(struct route *route, const struct packet *packe
                                  struct atomic_operands operands, uint64_t *before);
 
 /* gate.c */
+/* For a new outgoing ring. Returns 0 or -errno. */
+int gate_prepare(struct ring *ring);
 void gate_revoke(struct link *link, unsigned shard, struct revocation revocation);
 /* Before the incoming ring goes: a peer that we have dropped may be alive, and copying. */
 void gate_shut(const struct lane *lane);

@@ -15,7 +15,7 @@ enum {
     BULK_BYTES = 512 << 10,
     /* Small enough that the consumer copies one out while the producer copies the next in. */
     FRAGMENT_BYTES = 32 << 10,
-    PERMIT_PIECES = 2,
+    LARGEST_PAGE = 64 << 10,
 };
 
 struct slot {
@@ -35,14 +35,6 @@ struct refusal {
     struct answer answer;
 };
 
-/* Where the producer announces a short cut into or out of the consumer's memory. The system call or
- * the restartable sequence reads `permit` from here, so the consumer can cancel a copy that a
- * stopped producer has checked but not made. */
-struct gate {
-    _Atomic uint64_t ticket; /* key:QP number while a copy is under way, else 0 */
-    struct iovec permit[PERMIT_PIECES];
-};
-
 struct ring {
     /* Written by the consumer. */
     OWN_LINES _Atomic uint32_t receipt;
@@ -54,9 +46,9 @@ struct ring {
     OWN_LINES _Atomic uint32_t producer_polls;
     _Atomic uint32_t wants_room;
     _Atomic uint32_t has_views; /* of the consumer's files */
-    OWN_LINES struct gate gate;
     struct slot slots[RING_SLOTS];
     alignas(4096) char bulk[BULK_BYTES];
+    char room_for_gate[2 * LARGEST_PAGE]; /* see link/shm/gate.h */
 };
 
 /* Both counts wrap. No more than a ring's worth of refusals can be unseen. */
