@@ -27,7 +27,6 @@ add_executable(anyverbs
   matrix/trial.c
   options.c
   probe.c
-  process_status.c
   run.c
   supervisor.c
   table.c

@@ -1,8 +1,9 @@
 /* A verbs program with one QP, which does what each line of its input says and then answers.
  *
- *     puppet [RC|UD|SRQ|DEEP] [DEVICE]
+ *     puppet [RC|UD|SRQ|DEEP|WIDE] [DEVICE]
  */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -10,7 +11,7 @@
 
 #include "support/support.h"
 
-enum { DEPTH = 16, MAX_NUMBERS = 4 };
+enum { DEPTH = 16, MAX_NUMBERS = 4, WIDE_SGES = 96 };
 
 static void connect_to(struct end *end, const uint64_t *numbers)
 {
@@ -31,6 +32,28 @@ static void post(struct end *end, enum ibv_wr_opcode opcode, const uint64_t *num
 {
     POST(end, .opcode = opcode, .id = numbers[0], .length = (uint32_t)numbers[1],
          .unsignaled = numbers[2]);
+}
+
+/* A datagram completes as it is posted, until there is no room for it. It waits for room only for a
+ * second, so the process stops there. */
+static void flood(struct end *end)
+{
+    struct ibv_wc wc;
+    int sent = 0;
+    do {
+        CHECK(sent++ < 1000000, "there was always room");
+        POST(end, .length = 1024);
+    } while (ibv_poll_cq(end->send_cq, 1, &wc) == 1);
+    puts("done");
+    OK(raise(SIGSTOP));
+}
+
+static void scatter(struct end *end)
+{
+    struct ibv_sge sges[WIDE_SGES];
+    for (size_t i = 0; i < WIDE_SGES; i++)
+        sges[i] = sge_at(end, i * 10, 10);
+    OK(try_post_scatter(end, 1, sges, WIDE_SGES));
 }
 
 static void obey(struct end *end, const char *verb, const uint64_t *numbers)
@@ -62,6 +85,10 @@ static void obey(struct end *end, const char *verb, const uint64_t *numbers)
     } else if (strcmp(verb, "poll") == 0) { /* COUNT */
         for (uint64_t i = 0; i < numbers[0]; i++)
             OK(next_wc(end->send_cq).status);
+    } else if (strcmp(verb, "flood") == 0) {
+        flood(end);
+    } else if (strcmp(verb, "scatter") == 0) {
+        scatter(end);
     } else if (strcmp(verb, "resize") == 0) {
         OK(ibv_resize_cq(end->send_cq, (int)numbers[0]));
     } else if (strcmp(verb, "share") == 0) { /* registers a memfd of LENGTH */
@@ -83,6 +110,7 @@ int main(int argc, char **argv)
                                      .with_srq = strcmp(kind, "SRQ") == 0,
                                      .device = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0,
                                      .depth = strcmp(kind, "DEEP") == 0 ? 8 * DEPTH : DEPTH,
+                                     .sges = strcmp(kind, "WIDE") == 0 ? WIDE_SGES : 1,
                                      .cqe = DEPTH, .one_cq = true));
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     printf("%d %u %" PRIuPTR " %u %d\n", getpid(), end->qp->qp_num, (uintptr_t)end->buffer,

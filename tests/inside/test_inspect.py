@@ -112,6 +112,20 @@ class WaitsTest(PuppetCase):
         self.assertIsNone(self.qp(sender)["peer"])
         self.assertIn(f"to QP {receiver.qpn:#08x} qkey=0x11223344", self.inspect(sender))
 
+    def test_no_room_at_a_stopped_receiver(self):
+        sender, receiver = self.pair("UD")
+        receiver.do("recv 1 100")
+        sender.do("send 1 8", "poll 1")
+        receiver.do("poll 1")
+        receiver.stop()
+        sender.do("flood")
+        self.assert_waits(sender, "no-room", "1 send waits")
+
+    def test_the_longest_list_that_a_model_takes(self):
+        puppet = self.puppet("WIDE", options=["--model=rdmavt"])
+        puppet.do("init", "scatter")
+        self.assertRegex(self.inspect(puppet), "960 bytes at .* and 95 more SGEs")
+
     def test_drained(self):
         sender, _ = self.pair()
         sender.do(f"state {SQD}", "write 1 8")

@@ -11,7 +11,7 @@
 #include "cli/text.h"
 
 enum { OPTION_ALL };
-enum { USUAL_ROWS = 8, DETAIL_INDENT = 2 * LISTING_INDENT, MAX_SGES = 64, MAX_GENERATIONS = 64 };
+enum { USUAL_ROWS = 8, DETAIL_INDENT = 2 * LISTING_INDENT, MAX_GENERATIONS = 64 };
 
 const struct own_option inspect_options[] = {
     [OPTION_ALL] = {"all", NULL,
@@ -34,17 +34,19 @@ static void write_wr_id(const struct seen_process *process, const struct seen_qu
 static void write_sges(const struct seen_process *process, const struct seen_queue *queue,
                        uint32_t position, size_t within, uint32_t count, FILE *out)
 {
-    struct ibv_sge sges[MAX_SGES];
-    if (count > MAX_SGES || within + count * sizeof *sges > queue->header.stride ||
-        !queue_read(process, queue, position, within, sges, count * sizeof *sges)) {
+    size_t bytes = count * sizeof(struct ibv_sge);
+    if (within + bytes > queue->header.stride) {
         (void)fputs("(a damaged list)", out);
         return;
     }
+    struct ibv_sge *sges = must(calloc(count + 1, sizeof *sges));
+    queue_read(process, queue, position, within, sges, bytes);
     (void)fprintf(out, "%" PRIu64 " bytes", sge_list_length(sges, count));
     if (count > 0)
         (void)fprintf(out, " at %#" PRIx64 " lkey=0x%08x", sges[0].addr, sges[0].lkey);
     if (count > 1)
-        (void)fprintf(out, " and %u more SGE%s", count - 1, count == 2 ? "" : "s");
+        (void)fprintf(out, " and %u more SGE%s", count - 1, plural(count - 1));
+    free(sges);
 }
 
 static void write_destination(const struct seen_qp *qp, const struct send_wqe *wqe, FILE *out)
@@ -157,11 +159,10 @@ static void print_process(const struct snapshot *snapshot, const struct seen_pro
 
 static bool descends_from(pid_t pid, pid_t ancestor)
 {
-    struct process_status status;
-    for (int i = 0; i < MAX_GENERATIONS && process_status_read(pid, &status); i++) {
-        if (status.parent == ancestor)
+    for (int i = 0; i < MAX_GENERATIONS && pid > 0; i++) {
+        pid = process_status(pid).parent;
+        if (pid == ancestor)
             return true;
-        pid = status.parent;
     }
     return false;
 }
@@ -196,8 +197,7 @@ int inspect_run(const struct options *options)
     long pid;
     if (option_read_number("PID", options->operands[0], 1, INT32_MAX, &pid) < 0)
         return EXIT_OWN_FAILURE;
-    struct process_status status;
-    if (!process_status_read((pid_t)pid, &status)) {
+    if (process_status((pid_t)pid).state == 'X') {
         log_message("there is no process %ld", pid);
         return EXIT_OWN_FAILURE;
     }

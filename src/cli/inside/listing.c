@@ -13,10 +13,12 @@ char **command_line_read(pid_t pid)
 {
     char **words = must(calloc(1, COMMAND_BYTES * (sizeof *words + 1)));
     char *text = (char *)(words + COMMAND_BYTES);
-    size_t length = process_file_read(pid, "cmdline", text, COMMAND_BYTES);
+    int file = open(phrase("/proc/%d/cmdline", pid).text, O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(file, text, COMMAND_BYTES - 1);
+    descriptor_close(&file);
     char **word = words;
-    for (size_t at = 0; at < length; at += strlen(text + at) + 1)
-        *word++ = text + at;
+    for (char *at = text; length > 0 && at < text + length; at += strlen(at) + 1)
+        *word++ = at;
     return words;
 }
 

@@ -111,7 +111,7 @@ static const char *see_process(const char *fabric, struct seen_process *process)
 {
     if (process->pid == 0)
         return "it is in another PID namespace; run this there, or on the host";
-    process_status_read(process->pid, &process->status);
+    process->status = process_status(process->pid);
     process->window = window_open(process->pid);
     if (process->window == -EACCES)
         return "the kernel denies access to its descriptors; it may not be dumpable";

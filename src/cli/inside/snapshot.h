@@ -2,7 +2,7 @@
  * be moments apart. Sizes and indices in it have been checked; other values may be anything. */
 #pragma once
 
-#include "cli/process_status.h"
+#include "base/task.h"
 #include "fabric/published.h"
 #include "model/work_queue.h"
 
@@ -43,7 +43,7 @@ struct seen_process {
     pid_t pid;           /* 0 if it is in a PID namespace that we cannot see */
     const char *problem; /* why the rest is empty, or NULL */
     int window;
-    struct process_status status;
+    struct task_status status;
 
     char model[sizeof((struct published *)0)->model + 1];
     const struct ring_format *format; /* NULL for a model that has none */
