@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
+
 void log_message(const char *format, ...)
 {
     int saved_errno = errno;
@@ -19,7 +21,10 @@ void log_message(const char *format, ...)
     (void)vsnprintf(line + length, sizeof line - length - 1, format, arguments);
     va_end(arguments);
 
-    length = strlen(line);
+    /* Messages quote what others have chosen, which must not drive the terminal. */
+    for (; line[length]; length++)
+        if (is_control_byte(line[length]))
+            line[length] = '?';
     line[length++] = '\n';
     /* Not write(): that is a cancellation point, and callers may hold locks. */
     syscall(SYS_write, STDERR_FILENO, line, length);

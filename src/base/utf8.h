@@ -22,3 +22,9 @@ static inline size_t utf8_decode(const char *text, size_t room, uint32_t *code)
     bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
     return *code >= least_code[length] && *code <= 0x10ffff && !is_surrogate ? length : 0;
 }
+
+/* Any that ASCII has, but the newline. */
+static inline bool is_control_byte(char byte)
+{
+    return ((uint8_t)byte < ' ' && byte != '\n') || byte == '\x7f';
+}

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/mutex.h"
-#include "base/util.h"
+#include "base/utf8.h"
 #include "tools/check/symbols.h"
 #include "tools/plain_name.h"
 
@@ -34,7 +34,7 @@ static bool is_new(const struct finding *finding, const char *format)
 static void write_plainly(char *text, size_t length)
 {
     for (size_t i = 0; i < length; i++)
-        if (((unsigned char)text[i] < ' ' && text[i] != '\n') || text[i] == '\x7f')
+        if (is_control_byte(text[i]))
             text[i] = '?';
     for (size_t done = 0; done < length;) {
         ssize_t written = write(STDERR_FILENO, text + done, length - done);
