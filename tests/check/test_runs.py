@@ -45,6 +45,10 @@ class RunsTest(unittest.TestCase):
             fabric.run("true")
             self.assertEqual(list(fabric.directory.glob("fabric/tally-*")), [])
 
+    def test_a_run_that_never_met_the_adapter_is_not_called_clean(self):
+        self.assertEqual(outcome("true").output,
+                         "anyverbs: check had nothing to check: no process looked for a device\n")
+
     def test_the_commands_own_failure_comes_first(self):
         self.assertEqual(outcome("sh -c 'over-ack; exit 3'").status, 3)
 

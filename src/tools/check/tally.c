@@ -19,6 +19,7 @@ struct tally {
 
 struct run {
     struct tally tally;
+    atomic_bool was_joined;
     char outer[PATH_MAX]; /* the file of the run that this one is inside, or empty */
 };
 
@@ -64,7 +65,9 @@ bool tally_close_run(void)
 {
     const struct run *run = run_file.memory;
     unlink(run_file.path);
-    return print_summary(&run->tally, "");
+    if (!run->was_joined)
+        log_message("check had nothing to check: no process looked for a device");
+    return run->was_joined && print_summary(&run->tally, "");
 }
 
 static void start_afresh(void)
@@ -88,8 +91,10 @@ int tally_join_run(void)
 {
     const char *path = getenv(TALLY_VARIABLE);
     for (struct run *run; joined < MAX_NESTED_RUNS && (run = owned_file_join(path, sizeof *run));
-         path = run->outer)
+         path = run->outer) {
+        run->was_joined = true;
         tallies[joined++] = &run->tally;
+    }
     if (joined > 0)
         return 0;
     tallies[joined++] = &own;
