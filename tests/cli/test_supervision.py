@@ -8,10 +8,13 @@ import signal
 import sys
 import time
 
-from launcher import ANYVERBS, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase
 
 # --trace keeps anyverbs as the parent, as --check and --fault do.
 RUN = [ANYVERBS, "run", "--trace=trace.json", "--"]
+# Signal 33 is the C library's own. make leaves it ignored, and the first thread of a process gives
+# it a handler, which exec resets. TSan's runtime starts a thread in each fork child.
+THREAD_SIGNAL = 1 << 32 if "tsan" in SANITIZER_RUNTIME else 0
 COUNTER = """
 import os, signal
 names = {signal.SIGINT, signal.SIGUSR1, signal.SIGTERM, signal.SIGHUP, signal.SIGRTMIN}
@@ -61,9 +64,14 @@ class SupervisionTest(LauncherCase):
 
     def test_command_inherits_what_it_would_have(self):
         wrapper = ["env", "--ignore-signal=CHLD,HUP", "--block-signal=USR2"]
-        for command in ["grep", "^Sig[BI]", "/proc/self/status"], ["ls", "/proc/self/fd"]:
-            self.assertEqual(self.execute(*wrapper, *RUN, *command).stdout,
-                             self.execute(*wrapper, ANYVERBS, "run", *command).stdout)
+
+        def inherited(*run):
+            status = self.execute(*wrapper, *run, "cat", "/proc/self/status").stdout
+            blocked, ignored = (int(mask, 16) for mask in re.findall(r"Sig[BI].*\t(.*)", status))
+            files = self.execute(*wrapper, *run, "ls", "/proc/self/fd").stdout
+            return blocked, ignored & ~THREAD_SIGNAL, files
+
+        self.assertEqual(inherited(*RUN), inherited(ANYVERBS, "run"))
         self.assertEqual(self.finish(self.start(*RUN, "cat"), "text").stdout, "text")
 
     def test_signals_are_passed_on(self):
