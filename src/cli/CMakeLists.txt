@@ -26,6 +26,7 @@ add_executable(anyverbs
   matrix/report.c
   matrix/trial.c
   options.c
+  output_file.c
   probe.c
   run.c
   supervisor.c

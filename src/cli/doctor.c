@@ -258,7 +258,8 @@ bool doctor_examine(const struct settings *settings)
     if (first_safe != first_allowed)
         printf("\nanyverbs can run here, but only with --copy %s.\n", ways[fastest].name);
     else
-        printf("\nanyverbs can run here. The fastest way of copying that it will use is %s.\n",
+        printf("\nanyverbs can run here. For memory that is not mapped, the way that it will use "
+               "is %s.\n",
                ways[fastest].name);
     return true;
 }

@@ -112,3 +112,15 @@ void executable_warn_if_unreachable(const char *command)
     log_message("warning: '%s' will see no device: it %s", name, obstacle);
     free(name);
 }
+
+bool executable_is_at(const char *path)
+{
+    struct stat status;
+    char start[SELFMAG];
+    /* Opening a FIFO would end its reader's input. */
+    int file =
+        stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_without_waiting(path) : -1;
+    bool has_start = read_at(file, start, sizeof start, 0);
+    descriptor_close(&file);
+    return has_start && (memcmp(start, ELFMAG, SELFMAG) == 0 || memcmp(start, "#!", 2) == 0);
+}

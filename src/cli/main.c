@@ -14,6 +14,7 @@
 #include "cli/options.h"
 #include "cli/run.h"
 #include "tools/fault/fault.h"
+#include "tools/phrase.h"
 
 static int inject_fault(const struct options *options)
 {
@@ -34,54 +35,68 @@ static int compare_models(UNUSED const struct options *options)
 
 static const char COMMAND[] = "-- COMMAND...";
 
+static const char *const NO_SETTINGS[] = {NULL};
+static const char *const FABRIC_ALONE[] = {"fabric", NULL};
+
 static const struct subcommand {
     const char *name;
     const char *operands; /* COMMAND, the name of its one operand, or NULL */
     const char *help;
     int (*run)(const struct options *options);
     const struct own_option *own_options;
+    const char *const *settings; /* those that it heeds; NULL for all */
 } subcommands[] = {
-    {"run", COMMAND, "Run a program; its exit status and signals pass through.", run_program, NULL},
+    {"run", COMMAND, "Run a program; its exit status and signals pass through.", run_program, NULL,
+     NULL},
     {"env", NULL, "Print the same settings as shell exports: eval \"$(anyverbs env)\"",
-     print_environment, NULL},
+     print_environment, NULL, NULL},
     {"matrix", COMMAND, "Run a program on every model and several chaos seeds, under --check.",
-     matrix_run, matrix_options},
-    {"models", NULL, "Compare the adapters that --model can name.", compare_models, NULL},
+     matrix_run, matrix_options, matrix_settings},
+    {"models", NULL, "Compare the adapters that --model can name.", compare_models, NULL,
+     NO_SETTINGS},
     {"doctor", NULL, "Try out this machine, and say what to do about what does not work.",
-     examine_machine, NULL},
+     examine_machine, NULL, NULL},
     {"ps", NULL, "List the fabric's processes, with their QPs, CQs, regions and counters.", ps_run,
-     ps_options},
-    {"top", NULL, "Show rates and errors as they change.", top_run, top_options},
+     ps_options, FABRIC_ALONE},
+    {"top", NULL, "Show rates and errors as they change.", top_run, top_options, FABRIC_ALONE},
     {"inspect", "PID", "Show a process's work requests and completions, and why each QP waits.",
-     inspect_run, inspect_options},
-    {"inject", "RULE", "Add a rule, like those of --fault, to the processes that are running.",
-     inject_fault, NULL},
+     inspect_run, inspect_options, FABRIC_ALONE},
+    {"inject", "RULE",
+     "Add a rule like those of --fault to running processes; 'clear' ends them all.", inject_fault,
+     NULL, (const char *const[]){"fabric", "seed", NULL}},
 };
 
-/* `asked_of` may be NULL. */
-static int print_help(const struct subcommand *asked_of)
+static struct phrase usage_of(const struct subcommand *subcommand)
+{
+    return phrase("anyverbs %s%s%s%s", subcommand->name,
+                  subcommand->settings == NO_SETTINGS ? "" : " [OPTIONS]",
+                  subcommand->operands ? " " : "",
+                  subcommand->operands ? subcommand->operands : "");
+}
+
+static int print_help(void)
 {
     puts("anyverbs gives unmodified RDMA programs a device, with no hardware and no root.\n"
          "\nUsage:");
-    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++) {
-        const struct subcommand *subcommand = &subcommands[i];
-        printf("  anyverbs %s [OPTIONS]%s%s\n      %s\n", subcommand->name,
-               subcommand->operands ? " " : "", subcommand->operands ? subcommand->operands : "",
-               subcommand->help);
-        if (subcommand->own_options)
-            printf("      'anyverbs %s --help' adds its own options.\n", subcommand->name);
-    }
-    puts("  anyverbs --help | --version\n\nOptions:");
-    options_print_help(stdout);
-    if (asked_of && asked_of->own_options) {
-        printf("\nOptions of %s:\n", asked_of->name);
-        options_print_own_help(stdout, asked_of->own_options);
-    }
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+        printf("  %s\n      %s\n", usage_of(&subcommands[i]).text, subcommands[i].help);
+    puts("  anyverbs [SUBCOMMAND] --help\n  anyverbs --version\n\nOptions of run and env:");
+    options_print_help(stdout, NULL, NULL);
     puts("\nExample, in two terminals:\n"
          "  anyverbs run -- ib_send_bw\n"
          "  anyverbs run -- ib_send_bw localhost\n"
          "\nExit status: 125 if anyverbs fails, 126 if COMMAND cannot run, 127 if it is not\n"
          "found, 66 if it succeeds but --check reports an error, and otherwise that of COMMAND.");
+    return EXIT_SUCCESS;
+}
+
+static int print_help_of(const struct subcommand *subcommand)
+{
+    printf("Usage: %s\n%s\n", usage_of(subcommand).text, subcommand->help);
+    if (subcommand->settings != NO_SETTINGS) {
+        puts("\nOptions:");
+        options_print_help(stdout, subcommand->own_options, subcommand->settings);
+    }
     return EXIT_SUCCESS;
 }
 
@@ -92,18 +107,15 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
     if (options_parse(argc, argv, subcommand->own_options, takes_command, &options) < 0)
         return EXIT_OWN_FAILURE;
     if (options.help)
-        return print_help(subcommand);
+        return print_help_of(subcommand);
 
     if (subcommand->operands && !options.operands[0]) {
-        log_message("too few arguments; usage: anyverbs %s [OPTIONS] %s", subcommand->name,
-                    subcommand->operands);
+        log_message("too few arguments; usage: %s", usage_of(subcommand).text);
         return EXIT_OWN_FAILURE;
     }
     const char *extra = options.operands[subcommand->operands ? 1 : 0];
     if (!takes_command && extra) {
-        log_message("unexpected argument '%s'; usage: anyverbs %s [OPTIONS]%s%s", extra,
-                    subcommand->name, subcommand->operands ? " " : "",
-                    subcommand->operands ? subcommand->operands : "");
+        log_message("unexpected argument '%s'; usage: %s", extra, usage_of(subcommand).text);
         return EXIT_OWN_FAILURE;
     }
     return subcommand->run(&options);
@@ -116,15 +128,20 @@ static int dispatch(int argc, char **argv)
         return EXIT_OWN_FAILURE;
     }
     const char *word = argv[1];
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
-        return print_help(NULL);
-    if (strcmp(word, "--version") == 0) {
+    bool asks_help =
+        strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+    if (asks_help && argc == 2)
+        return print_help();
+    if (asks_help)
+        word = argv[2];
+    if (strcmp(word, "--version") == 0 || strcmp(word, "version") == 0) {
         puts("anyverbs " ANYVERBS_VERSION);
         return EXIT_SUCCESS;
     }
     for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
         if (strcmp(word, subcommands[i].name) == 0)
-            return run_subcommand(&subcommands[i], argc - 1, argv + 1);
+            return asks_help ? print_help_of(&subcommands[i])
+                             : run_subcommand(&subcommands[i], argc - 1, argv + 1);
 
     if (word[0] == '-')
         log_message("expected a subcommand before '%s'; see 'anyverbs --help'", word);

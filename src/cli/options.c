@@ -13,6 +13,9 @@
 
 /* getopt_long() returns these plus the option's position. */
 enum { FIRST_OWN = 256, FIRST_SETTING = FIRST_OWN + MAX_OWN_OPTIONS };
+enum { OPERAND = 1 }; /* and this for a word that is no option */
+
+const char LIST[] = "LIST";
 
 static int apply(const struct setting *row, const char *source, const char *text,
                  struct settings *settings)
@@ -57,6 +60,31 @@ static int apply_option(const struct setting *row, const char *text, struct sett
     return apply(row, source, text, settings);
 }
 
+static bool takes_list(int found, const struct own_option *own)
+{
+    if (found >= FIRST_SETTING)
+        return setting_table[found - FIRST_SETTING].separator != NULL;
+    return own && found >= FIRST_OWN ? own[found - FIRST_OWN].argument == LIST : found == OPERAND;
+}
+
+static bool is_unfinished(const char *list)
+{
+    return list[strspn(list, "," BLANKS)] && list[strlen(list) - 1] == ',';
+}
+
+/* The shell splits "a, b" into two words. The joined list takes the place of the last of them, and
+ * lasts as they do. */
+static char *join_rest_of_list(char *list, char **argv)
+{
+    while (is_unfinished(list) && argv[optind] && argv[optind][0] != '-') {
+        char *joined;
+        list = argv[optind] =
+            must(asprintf(&joined, "%s%s", list, argv[optind]) < 0 ? NULL : joined);
+        optind++;
+    }
+    return list;
+}
+
 static int read_arguments(int argc, char **argv, const struct option *known,
                           const struct own_option *own, bool takes_command, struct options *options)
 {
@@ -75,6 +103,8 @@ static int read_arguments(int argc, char **argv, const struct option *known,
         }
         char *value = found == ':' ? NULL : optarg;
         found = found == ':' ? optopt : found;
+        if (value && takes_list(found, own))
+            value = join_rest_of_list(value, argv);
         if (found == 'h')
             options->help = true;
         else if (found >= FIRST_SETTING)
@@ -137,19 +167,19 @@ static void print_option(FILE *out, const char *name, const char *argument, cons
     }
 }
 
-void options_print_help(FILE *out)
+static void print_setting(FILE *out, const struct setting *row)
 {
-    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
-        print_option(out, row->name, row->argument, row->help);
-        struct setting_variable variable = setting_variable(row);
-        (void)fprintf(out, "      Variable: %s. Default: %s.\n", variable.name, row->help_default);
-    }
+    print_option(out, row->name, row->argument, row->help);
+    (void)fprintf(out, "      Variable: %s. Default: %s.\n", setting_variable(row).name,
+                  row->help_default);
 }
 
-void options_print_own_help(FILE *out, const struct own_option *own)
+void options_print_help(FILE *out, const struct own_option *own, const char *const *settings)
 {
-    for (; own->name; own++)
+    for (; own && own->name; own++)
         print_option(out, own->name, own->argument, own->help);
+    for (size_t i = 0; settings ? settings[i] != NULL : i < setting_count; i++)
+        print_setting(out, settings ? setting_named(settings[i]) : &setting_table[i]);
 }
 
 int option_refuse(const char *option, const char *value, const char *problem)

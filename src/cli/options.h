@@ -14,6 +14,9 @@ struct own_option {
     const char *help;
 };
 
+/* The argument of an option that takes values with commas between them. */
+extern const char LIST[];
+
 struct options {
     bool help;
     struct settings settings;
@@ -27,8 +30,8 @@ struct options {
 int options_parse(int argc, char **argv, const struct own_option *own, bool takes_command,
                   struct options *options);
 
-void options_print_help(FILE *out);
-void options_print_own_help(FILE *out, const struct own_option *own);
+/* `own` may be NULL. `settings` are names, which end with NULL; without them it prints all. */
+void options_print_help(FILE *out, const struct own_option *own, const char *const *settings);
 
 /* Says what is wrong with a value, and returns -EINVAL. */
 int option_refuse(const char *option, const char *value, const char *problem);

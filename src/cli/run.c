@@ -1,21 +1,35 @@
 #include "cli/run.h"
 
+#include <errno.h>
 #include <sys/wait.h>
 
+#include "base/log.h"
 #include "base/util.h"
 #include "cli/environment.h"
 #include "cli/executable.h"
 #include "cli/exit_status.h"
+#include "cli/output_file.h"
 #include "cli/supervisor.h"
 #include "tools/chaos/chaos.h"
 #include "tools/check/check.h"
 #include "tools/fault/fault.h"
 #include "tools/trace/trace.h"
 
+static int vet_output_files(const struct settings *settings)
+{
+    if (settings->trace[0] && strcmp(settings->trace, settings->pcap) == 0) {
+        log_message("--trace and --pcap name the same file, '%s'", settings->trace);
+        return -EINVAL;
+    }
+    int error = output_file_vet("--trace", settings->trace);
+    return error ? error : output_file_vet("--pcap", settings->pcap);
+}
+
 static int prepare(const struct settings *settings)
 {
-    static int (*const steps[])(const struct settings *) = {
-        environment_prepare, check_prepare, chaos_prepare, fault_prepare, trace_prepare};
+    static int (*const steps[])(const struct settings *) = {vet_output_files, environment_prepare,
+                                                            check_prepare,    chaos_prepare,
+                                                            fault_prepare,    trace_prepare};
     int error = 0;
     for (size_t i = 0; i < ARRAY_LENGTH(steps) && !error; i++)
         error = steps[i](settings);

@@ -118,6 +118,9 @@ class OptionsTest(LauncherCase):
                 (["--devices", "2", "run", "true"], "subcommand before '--devices'"),
                 (["run", "--colour", "true"], "unknown option '--colour'"),
                 (["run", "--devices=2", "-xy", "true"], "unknown option '-xy'"),
+                (["run\x1b[2J"], "'run?[2J'"),
+                (["run", "--model=\x1b[2J", "true"], "'?[2j'"),
+                (["help", "me"], "unknown subcommand 'me'"),
                 (["env", "extra"], "unexpected argument 'extra'"),
                 (["doctor", "%s%n"], "unexpected argument '%s%n'")]:
             self.assert_refused(self.execute(ANYVERBS, *words), phrase)
@@ -134,9 +137,42 @@ class OptionsTest(LauncherCase):
 
     def test_help_needs_no_valid_settings(self):
         text = self.output(ANYVERBS, "--help")
-        for words in (["-h"], ["help"], ["run", "--help"], ["doctor", "-h"]):
+        for words in ["-h"], ["help"]:
             self.assertEqual(self.output(ANYVERBS, *words, ANYVERBS_DEVICES="bad"), text)
+        for words in ["run", "--help"], ["doctor", "-h"]:
+            self.assertIn("--devices N", self.output(ANYVERBS, *words, ANYVERBS_DEVICES="bad"))
         self.assertFalse(self.fabric.exists())
+
+    def test_a_subcommands_help_has_only_what_it_heeds(self):
+        for name, options in [("ps", ["json", "all", "fabric"]), ("inject", ["fabric", "seed"]),
+                              ("models", [])]:
+            text = self.output(ANYVERBS, name, "--help")
+            self.assertEqual(re.findall(r"(?m)^  --(\w+)", text), options)
+            self.assertEqual(self.output(ANYVERBS, "help", name), text)
+
+    def test_lists_may_have_a_blank_after_each_comma(self):
+        show = ["printenv", "ANYVERBS_SUPPRESS", "ANYVERBS_FAULT"]
+        result = self.execute(ANYVERBS, "run", "--suppress", "leak,", "over-ack,", "--fault=on=cq,",
+                              "nth=2,", "do=overrun", *show)
+        self.assertEqual(result.stdout, "leak,over-ack,\non=cq,nth=2,do=overrun\n")
+        self.assertIn("2 passed", self.execute(ANYVERBS, "matrix", "--models", "ehca,", "mlx4",
+                                               "--seeds=0", "true").stdout)
+        self.assert_refused(self.execute(ANYVERBS, "inject", "on=port,", "do=down"),
+                            "no process has a device open")
+
+    def test_a_forgotten_file_name_does_not_cost_the_program(self):
+        for contents in b"#!/bin/sh\n", pathlib.Path("/bin/true").read_bytes():
+            (self.scratch / "server").write_bytes(contents)
+            for words in ["run", "--trace"], ["run", "--pcap"], ["matrix", "--junit"]:
+                self.assert_refused(self.execute(ANYVERBS, *words, "./server", "true"),
+                                    words[1], "would overwrite the program")
+                self.assertEqual((self.scratch / "server").read_bytes(), contents)
+
+    def test_files_that_cannot_be_meant(self):
+        for words in ["run", "--trace"], ["run", "--pcap"], ["matrix", "--junit"]:
+            self.assert_refused(self.execute(ANYVERBS, *words, "-", "true"), "standard output")
+        self.assert_refused(self.execute(ANYVERBS, "env", "--trace=a", "--pcap=./a"), "same file")
+        self.assertEqual(os.listdir(self.scratch), [])
 
     def test_version(self):
         self.assertRegex(self.output(ANYVERBS, "--version"), r"\Aanyverbs \d+\.\d+\.\d+\Z")

@@ -59,6 +59,7 @@ TEST(refusal_points_at_the_word_and_lists_the_right_ones)
         {"on=", "ibv_send", ",do=EIO", " post_send"},
         {"on=send,", "nht", "=1", " nth="},
         {"on=send, ", "drop", "", " do="},
+        {"on=", "send nth=1", ",do=EIO", "KEY=VALUE,KEY"},
         {"on=send,nth=1,", "nth", "=2", "of its own"},
         {"on=send,nth=", "0", ",do=FATAL_ERR", "from 1"},
         {"on=send,nth=", "-1", "", "from 1"},

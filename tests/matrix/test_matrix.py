@@ -79,6 +79,14 @@ class FindingTest(MatrixCase):
                              ASSUMING, status=1)
         self.assertRegex(result.stdout, r"exit status 66\n.*\n    \| anyverbs: error\[cq-overrun\]")
 
+    def test_warnings_are_not_lost(self):
+        leak = BUILD / "tests/check/leak"
+        self.environment["ASAN_OPTIONS"] = "detect_leaks=0"
+        self.assertRegex(self.matrix("--models=all", "--seeds=0", leak, status=0).stdout,
+                         r"\n6 runs passed with warnings, as in:\n.* run .*\n.*warning\[leak\]")
+        result = self.matrix(*ONE_RUN, "sh", "-c", '"$0"; seq 100; false', leak, status=1)
+        self.assertRegex(result.stdout, r"\| anyverbs: warning\[leak\].*\n +\| \.\.\.\n +\| 90\n")
+
     def test_hang_is_explained(self):
         # The limit doubles until the program has had the time to get stuck.
         script = '(echo init; sleep 600) | "$0"'

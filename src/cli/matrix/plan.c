@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "cli/matrix/matrix.h"
 #include "cli/memory.h"
+#include "cli/output_file.h"
 #include "fabric/directory.h"
 #include "model/models.h"
 
@@ -13,15 +14,18 @@ enum { OPTION_MODELS, OPTION_SEEDS, OPTION_TIMEOUT, OPTION_JUNIT };
 enum { DEFAULT_SEEDS = 3, MAX_SEEDS = 1000, DEFAULT_TIME_LIMIT_SECONDS = 60 };
 
 const struct own_option matrix_options[] = {
-    [OPTION_MODELS] = {"models", "LIST", "The models, with commas between them. Default: all."},
+    [OPTION_MODELS] = {"models", LIST, "The models, with commas between them. Default: all."},
     [OPTION_SEEDS] = {"seeds", "N",
                       "Runs under --chaos for each model, after one without; at most 1000.\n"
-                      "Seeds count from --seed, or 1. Default: 3."},
+                      "The seeds count up from 1, or from --seed N. Default: 3."},
     [OPTION_TIMEOUT] = {"timeout", "TIME",
                         "The limit for each run, such as 90, 500ms or 5m. Default: 60 seconds."},
     [OPTION_JUNIT] = {"junit", "FILE", "Also write the results as JUnit XML."},
     {0},
 };
+
+const char *const matrix_settings[] = {"devices", "link-layer", "copy",  "zero-copy", "address",
+                                       "wire",    "suppress",   "fault", NULL};
 
 static int add_model(struct plan *plan, const char *name)
 {
@@ -44,7 +48,7 @@ static int choose_models(struct plan *plan)
     const char *list = plan->options->own[OPTION_MODELS];
     if (!list)
         list = setting_from_environment(setting_named("model"));
-    if (!list) {
+    if (!list || strcasecmp(list, "all") == 0) {
         for (const struct model *const *model = all_models; *model; model++)
             if (model_has_link_layer(*model, plan->options->settings.link_layer))
                 plan->models[plan->model_count++] = *model;
@@ -88,7 +92,9 @@ int plan_make(const struct options *options, struct plan *plan)
                     settings->trace[0] ? "--trace" : "--pcap");
         return -EINVAL;
     }
-    int error = choose_models(plan);
+    int error = plan->junit ? output_file_vet("--junit", plan->junit) : 0;
+    if (!error)
+        error = choose_models(plan);
     if (!error && own[OPTION_SEEDS])
         error = option_read_number("--seeds", own[OPTION_SEEDS], 0, MAX_SEEDS, &plan->seeds);
     if (!error && own[OPTION_TIMEOUT])

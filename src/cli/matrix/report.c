@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "cli/table.h"
 #include "cli/text.h"
+#include "tools/phrase.h"
 
 /* The status by which a test says so to Automake, Meson and CTest. */
 enum { EXIT_SKIPPED = 77, SHOWN_LINES = 12 };
@@ -84,6 +85,14 @@ static void print_table(const struct grid *grid, FILE *out)
     table_print(&table, out, 0);
 }
 
+static void quote_line(const char *line, size_t length, FILE *out)
+{
+    (void)fputs("    | ", out);
+    text_write_plain(out, line, length, "\t");
+    (void)fputc('\n', out);
+}
+
+/* With the latest warning before them, if it has scrolled away. */
 static void print_last_lines(const struct trial_result *result, FILE *out)
 {
     const char *end = result->output + result->output_length;
@@ -92,12 +101,15 @@ static void print_last_lines(const struct trial_result *result, FILE *out)
     const char *line = end;
     for (int lines = 0; line > result->output && (line[-1] != '\n' || ++lines < SHOWN_LINES);)
         line--;
+    const char *warning = result->last_warning;
+    if (*warning && !memmem(line, end - line, warning, strlen(warning))) {
+        quote_line(warning, strlen(warning), out);
+        quote_line("...", strlen("..."), out);
+    }
     while (line < end) {
         const char *newline = memchr(line, '\n', end - line);
         size_t length = (newline ? newline : end) - line;
-        (void)fputs("    | ", out);
-        text_write_plain(out, line, length, "\t");
-        (void)fputc('\n', out);
+        quote_line(line, length, out);
         line += length + (newline != NULL);
     }
 }
@@ -108,13 +120,24 @@ static void print_failure(const struct cell *cell, bool with_output, FILE *out)
     (void)fprintf(out, "\n%s, %s: ", cell->model, cell->variant);
     write_ending(cell, out);
     (void)fprintf(out, "\n    %s\n", cell->command_line);
-    if (with_output && result->first_error[0]) {
-        (void)fputs("    | ", out);
-        text_write_plain(out, result->first_error, strlen(result->first_error), "");
-        (void)fputc('\n', out);
-    } else if (with_output) {
+    if (with_output && result->first_error[0])
+        quote_line(result->first_error, strlen(result->first_error), out);
+    else if (with_output)
         print_last_lines(result, out);
-    }
+}
+
+static void print_warned_passes(const struct grid *grid, FILE *out)
+{
+    const struct cell *first = NULL;
+    size_t count = 0;
+    for (const struct cell *cell = grid->cells; cell < grid->cells + grid->done; cell++)
+        if (cell->verdict == PASSED && cell->result.last_warning[0] && count++ == 0)
+            first = cell;
+    if (!first)
+        return;
+    (void)fprintf(out, "\n%zu run%s passed with warnings, as in:\n    %s\n", count, plural(count),
+                  first->command_line);
+    quote_line(first->result.last_warning, strlen(first->result.last_warning), out);
 }
 
 void grid_print(const struct grid *grid, FILE *out)
@@ -129,6 +152,7 @@ void grid_print(const struct grid *grid, FILE *out)
         print_failure(cell, is_news, out);
         last = cell;
     }
+    print_warned_passes(grid, out);
     (void)fprintf(out, "\n%zu passed, %zu failed", grid_count(grid, PASSED),
                   grid_count(grid, FAILED));
     if (grid_count(grid, SKIPPED) > 0)

@@ -31,14 +31,21 @@ struct keeper {
     int output, signals;
     pid_t run; /* 0 once it has ended */
     bool interrupted;
-    char line[sizeof((struct trial_result *)0)->first_error];
+    char line[KEPT_LINE_BYTES];
     size_t line_length;
 };
 
-static void watch_for_error(struct keeper *keeper, const char *bytes, size_t length)
+static void keep_report(char kept[KEPT_LINE_BYTES], const char *line, const char *start)
 {
-    char *first_error = keeper->result->first_error;
-    for (size_t i = 0; i < length && !first_error[0]; i++) {
+    const char *found = strstr(line, start);
+    if (found)
+        memcpy(kept, found, strlen(found) + 1);
+}
+
+static void watch_for_reports(struct keeper *keeper, const char *bytes, size_t length)
+{
+    struct trial_result *result = keeper->result;
+    for (size_t i = 0; i < length && !result->first_error[0]; i++) {
         if (bytes[i] != '\n') {
             if (keeper->line_length < sizeof keeper->line - 1)
                 keeper->line[keeper->line_length++] = bytes[i];
@@ -46,9 +53,8 @@ static void watch_for_error(struct keeper *keeper, const char *bytes, size_t len
         }
         keeper->line[keeper->line_length] = '\0';
         keeper->line_length = 0;
-        const char *found = strstr(keeper->line, "anyverbs: error[");
-        if (found)
-            memcpy(first_error, found, strlen(found) + 1);
+        keep_report(result->first_error, keeper->line, "anyverbs: error[");
+        keep_report(result->last_warning, keeper->line, "anyverbs: warning[");
     }
 }
 
@@ -73,7 +79,7 @@ static bool read_output(struct keeper *keeper)
         descriptor_close(&keeper->output);
     if (length <= 0)
         return false;
-    watch_for_error(keeper, bytes, length);
+    watch_for_reports(keeper, bytes, length);
     keep_output(keeper->result, bytes, length);
     return true;
 }

@@ -6,14 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { KEPT_OUTPUT_BYTES = 32 << 10 };
+enum { KEPT_OUTPUT_BYTES = 32 << 10, KEPT_LINE_BYTES = 512 };
 
 struct trial_result {
     bool complete; /* false if it was interrupted, or could not be set up */
     bool timed_out;
     int status; /* as from wait() */
     uint64_t nanoseconds;
-    char first_error[512]; /* the first line of the first error that --check reported */
+    /* First lines of the reports of --check, or empty. A warning about a hang comes last. */
+    char first_error[KEPT_LINE_BYTES], last_warning[KEPT_LINE_BYTES];
     bool output_is_cut;
     size_t output_length;
     char output[KEPT_OUTPUT_BYTES]; /* its end */

@@ -135,7 +135,10 @@ static bool take_pair(struct parser *parser, size_t start, size_t end)
     if (parser->keys[key].length)
         return refuse(parser, &name, "a key is given twice", "Give each fault a rule of its own.");
     parser->keys[key] = name;
-    parser->values[key] = word_between(parser->text, middle + 1, end);
+    struct word *value = &parser->values[key];
+    *value = word_between(parser->text, middle + 1, end);
+    if (strchr(value->plain + strcspn(value->plain, BLANKS), '='))
+        return refuse(parser, value, "a comma is missing in", "A rule is KEY=VALUE,KEY=VALUE,...");
     return true;
 }
 
