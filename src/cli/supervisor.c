@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/shortage.h"
 #include "cli/exit_status.h"
 
 int command_execute(char **command)
@@ -102,11 +103,8 @@ int command_supervise(char **command)
 
     pid_t parent = getpid();
     pid_t child = fork();
-    if (child < 0) {
-        int error = errno;
-        log_message("cannot start '%s': %s", command[0], strerror(error));
-        return -error;
-    }
+    if (child < 0)
+        return log_failure(-errno, "cannot start '%s'", command[0]);
     if (child > 0)
         return relay_until_end(child, &all);
 

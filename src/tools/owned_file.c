@@ -15,15 +15,13 @@
 int owned_file_create(struct owned_file *own, const char *fabric, const char *prefix, size_t bytes)
 {
     (void)snprintf(own->path, sizeof own->path, "%.*s/%sXXXXXX", MAX_FABRIC_PATH, fabric, prefix);
-    own->file = mkostemp(own->path, O_CLOEXEC);
-    bool is_locked = own->file >= 0 && flock(own->file, LOCK_EX) == 0;
-    own->memory = is_locked ? file_map(own->file, bytes) : NULL;
-    if (own->memory)
-        return 0;
-    int error = -errno;
-    if (own->file >= 0)
+    int file = mkostemp(own->path, O_CLOEXEC);
+    bool is_locked = file >= 0 && flock(file, LOCK_EX) == 0;
+    own->memory = is_locked ? file_map(file, bytes) : NULL;
+    int error = own->memory ? 0 : -errno;
+    if (error && file >= 0)
         unlink(own->path);
-    descriptor_close(&own->file);
+    descriptor_close(&file);
     return error;
 }
 

@@ -1,5 +1,5 @@
 /* Shared memory in a file of the fabric, which its maker keeps locked for as long as it lives. So
- * others can tell whether it is still there, and clear up after it. */
+ * others can tell whether it is still there, and clear up after it. The mapping holds the lock. */
 #pragma once
 
 #include <limits.h>
@@ -7,7 +7,6 @@
 
 struct owned_file {
     void *memory; /* zeroed at first */
-    int file;
     char path[PATH_MAX];
 };
 

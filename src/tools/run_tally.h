@@ -1,8 +1,7 @@
 /* What `anyverbs run` has its processes count in, to report it at the end. */
 #pragma once
 
-#include <string.h>
-
+#include "base/shortage.h"
 #include "base/variable.h"
 #include "tools/owned_file.h"
 
@@ -13,7 +12,6 @@ static inline int run_tally_create(struct owned_file *tally, const char *fabric,
 {
     owned_files_sweep(fabric, "tally-", NULL);
     int error = owned_file_create(tally, fabric, "tally-", bytes);
-    if (error)
-        log_message("cannot keep a tally in '%s': %s", fabric, strerror(-error));
-    return error ? error : variable_set(variable, tally->path);
+    return error ? log_failure(error, "cannot keep a tally in '%s'", fabric)
+                 : variable_set(variable, tally->path);
 }

@@ -15,6 +15,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/shortage.h"
 #include "base/util.h"
 #include "base/variable.h"
 #include "cli/inside/waits.h"
@@ -151,7 +152,7 @@ static bool start_run(struct keeper *keeper, const struct trial_setup *setup,
     int pipe_ends[2];
     keeper->signals = signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (keeper->signals < 0 || pipe2(pipe_ends, O_CLOEXEC) != 0 || (keeper->run = fork()) < 0) {
-        log_message("cannot start a run: %s", strerror(errno));
+        log_failure(-errno, "cannot start a run");
         return false;
     }
     if (keeper->run == 0)
@@ -249,7 +250,7 @@ int trial_run(const struct trial_setup *setup, struct trial_result *result)
     pid_t matrix = getpid();
     pid_t keeper = shared == MAP_FAILED ? -1 : fork();
     if (keeper < 0) {
-        log_message("cannot start a run: %s", strerror(errno));
+        log_failure(-errno, "cannot start a run");
         return 0;
     }
     if (keeper == 0) {

@@ -3,7 +3,7 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
-#include "base/log.h"
+#include "base/shortage.h"
 #include "base/thread.h"
 #include "tools/fault/active.h"
 #include "tools/fault/hardware.h"
@@ -71,7 +71,7 @@ void actor_wake(void)
                     ? 0
                     : thread_start(&thread, "anyverbs-fault", run_actor, NULL);
     if (error) {
-        log_message("cannot start the thread that injects faults: %s", strerror(-error));
+        log_failure(error, "cannot start the thread that injects faults");
         running = false;
     }
 }

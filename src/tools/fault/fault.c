@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "base/log.h"
+#include "base/shortage.h"
 #include "tools/fault/active.h"
 #include "tools/fault/actor.h"
 #include "tools/fault/hardware.h"
@@ -49,10 +49,8 @@ static int adopt_given_rules(const struct settings *settings)
     struct tally *tally = tally_find(settings);
     if (!tally && (tally = own_tally = tally_create_own()))
         reporter = getpid();
-    if (!tally) {
-        log_message("cannot keep a tally of faults: %s", strerror(errno));
-        return -ENOMEM;
-    }
+    if (!tally)
+        return log_failure(-errno, "cannot keep a tally of faults");
     uint64_t seed = rule_list_seed(&given, settings);
     for (size_t i = 0; i < given.count; i++)
         actor_adopt(&given.rules[i], &tally->scores[i], seed);

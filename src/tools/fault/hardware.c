@@ -1,5 +1,6 @@
 #include "tools/fault/hardware.h"
 
+#include "core/outage.h"
 #include "model/model.h"
 #include "tools/fault/active.h"
 #include "tools/fault/actor.h"
@@ -71,13 +72,6 @@ void hardware_strike(enum effect effect, uint8_t device)
     actor_wake();
 }
 
-void qp_close_to_short_cuts(struct qp *qp)
-{
-    struct link *link = qp->adapter->link;
-    atomic_store(&qp->published->open_access, 0);
-    link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
-}
-
 static void reconnect(struct qp *qp)
 {
     qp_publish(qp);
@@ -97,27 +91,18 @@ static void for_each_qp(const struct opened *opened, void (*visit)(struct qp *qp
     }
 }
 
-static void fail_qp(struct qp *qp)
-{
-    if (qp->driver.state == IBV_QPS_RESET)
-        return;
-    responder_abandon_replies(qp);
-    qp_enter_error(qp);
-    qp_close_to_short_cuts(qp);
-}
-
 static void announce_to(struct opened *opened, unsigned dying)
 {
     bool is_down = port_is_down(opened->context->device->port.index);
     if (is_down != opened->knows_port_is_down) {
         opened->knows_port_is_down = is_down;
-        for_each_qp(opened, is_down ? qp_close_to_short_cuts : reconnect);
+        for_each_qp(opened, is_down ? outage_refuse_short_cuts : reconnect);
         event_raise(&opened->events, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
     }
     if (dying & device_bit(opened)) {
         any_has_died = opened->is_dead = true;
         event_raise(&opened->events, IBV_EVENT_DEVICE_FATAL);
-        for_each_qp(opened, fail_qp);
+        for_each_qp(opened, outage_fail_qp);
     }
 }
 

@@ -12,9 +12,6 @@ void port_describe(const struct device *device, struct ibv_port_attr *attr);
 /* Under any lock. Traffic stops or starts at once, and the actor does the rest. */
 void hardware_strike(enum effect effect, uint8_t device);
 
-/* Needs the engine's lock. It lasts until the QP is next published. */
-void qp_close_to_short_cuts(struct qp *qp);
-
 /* Takes the control lock. */
 bool context_is_dead(const struct ibv_context *context);
 

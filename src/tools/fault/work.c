@@ -1,5 +1,6 @@
 #include "tools/fault/work.h"
 
+#include "core/outage.h"
 #include "core/qp.h"
 #include "tools/fault/active.h"
 #include "tools/fault/hardware.h"
@@ -234,7 +235,7 @@ static void qp_modified(struct qp *qp, UNUSED enum ibv_qp_state from,
                         UNUSED int error)
 {
     if (port_is_cut(qp->port->index))
-        qp_close_to_short_cuts(qp);
+        outage_refuse_short_cuts(qp);
 }
 
 void work_attach(void)

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
+#include "base/kept.h"
 #include "base/mutex.h"
 #include "base/thread.h"
 #include "base/util.h"
@@ -12,7 +12,7 @@
 #define DRAIN_PERIOD (100 * MILLISECOND)
 
 static struct mutex files = MUTEX_INITIALIZER; /* also keeps their users from being cancelled */
-static struct owned_file own = {.file = -1};
+static struct owned_file own;
 static bool has_started, has_finished;
 
 static void drain(void)
@@ -27,7 +27,9 @@ static void *run_drainer(UNUSED void *argument)
     struct timespec period = clock_span(DRAIN_PERIOD);
     for (;;) {
         nanosleep(&period, NULL);
+        kept_work_begin();
         drain();
+        kept_work_end();
     }
     return NULL;
 }
@@ -86,7 +88,6 @@ void recorder_after_fork_in_parent(void)
 
 void recorder_after_fork_in_child(void)
 {
-    descriptor_close(&own.file);
     own.memory = NULL;
     has_started = false;
     mutex_unlock(&files);

@@ -4,6 +4,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/util.h"
 #include "tools/mapped_file.h"
 #include "tools/trace/timeline.h"
@@ -28,11 +29,9 @@ static void identify(struct process_identity *process)
 int spool_create(const struct settings *settings, struct owned_file *own)
 {
     int error = owned_file_create(own, settings->fabric, SPOOL_PREFIX, sizeof(struct spool));
-    if (error) {
-        log_message("cannot trace this process: no room for its records in '%s': %s",
-                    settings->fabric, strerror(-error));
-        return error;
-    }
+    if (error)
+        return log_failure(error, "cannot trace this process: no room for its records in '%s'",
+                           settings->fabric);
     struct spool *spool = own->memory;
     madvise(spool, sizeof *spool, MADV_DONTFORK);
     identify(&spool->process);

@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "base/log.h"
 #include "base/read_at.h"
+#include "base/shortage.h"
 #include "base/util.h"
 #include "tools/trace/record.h"
 
@@ -69,7 +71,7 @@ int timeline_join(const char *path, bool afresh)
         error = file_lock_set(file, F_OFD_SETLK, USE_LOCK, F_RDLCK);
     if (!error)
         return file_lock_set(file, F_OFD_SETLK, WRITE_LOCK, F_UNLCK);
-    log_message("cannot write a trace to '%s': %s", path, strerror(-error));
+    log_failure(error, "cannot write a trace to '%s'", path);
     if (file >= 0)
         close(file);
     return error;
@@ -141,14 +143,14 @@ static int append_locked(int file, char *text, size_t length, volatile uint64_t 
 int timeline_append(const char *path, char *text, size_t length, volatile uint64_t *attempt)
 {
     /* Opened each time, since programs close descriptors that are not theirs. */
-    int file = open(path, O_RDWR | O_CLOEXEC);
+    int file = kept_add(open(path, O_RDWR | O_CLOEXEC), KEPT_SINGLE);
     int error = file < 0 ? -errno : file_lock_set(file, F_OFD_SETLKW, WRITE_LOCK, F_WRLCK);
     if (!error)
         error = append_locked(file, text, length, attempt);
     if (file >= 0) {
         /* A child that is between fork and exec shares the lock. */
         file_lock_set(file, F_OFD_SETLK, WRITE_LOCK, F_UNLCK);
-        close(file);
+        kept_close(&file);
     }
     if (error == -EFBIG)
         log_message("the trace '%s' stops here: it has reached its limit of %d MiB", path,
