@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/shortage.h"
 #include "core/placement.h"
 #include "core/qp.h"
 #include "model/driver.h"
@@ -255,7 +256,8 @@ static int resize_locked(struct cq *cq, int entries)
 
 int cq_resize(struct cq *cq, int entries)
 {
-    return cq->model->cq_resize ? WITH_CONTROL_LOCK(resize_locked(cq, entries)) : -EOPNOTSUPP;
+    return cq->model->cq_resize ? shortage_explain(WITH_CONTROL_LOCK(resize_locked(cq, entries)))
+                                : -EOPNOTSUPP;
 }
 
 int cq_moderate(struct cq *cq, uint16_t count, uint16_t period_us)

@@ -5,11 +5,12 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "base/kept.h"
 #include "base/thread.h"
 #include "core/adapter.h"
+#include "core/outage.h"
 #include "fabric/connection.h"
 
 #define LEASE_PERIOD MILLISECOND
@@ -17,6 +18,10 @@
 #define SPIN_AFTER_WORK (50 * MICROSECOND)
 #define SPIN_BETWEEN_YIELDS (10 * MICROSECOND)
 #define RETRY_WHEN_LOCKED (20 * MICROSECOND)
+/* Nothing can wake the thread once the program has closed our descriptors, so it looks for itself.
+ */
+#define AUDIT_PERIOD SECOND
+#define NAP_IN_OUTAGE (50 * MILLISECOND)
 
 /* What the thread remembers about an engine. */
 struct supervision {
@@ -85,30 +90,35 @@ static void call_visitor(struct adapter *adapter)
         visitor(adapter);
 }
 
-enum wait_result { WAIT_TIMED_OUT, WAIT_WOKEN, WAIT_FAILED };
+static bool sleep_on(struct pollfd *fds, nfds_t count, uint64_t timeout)
+{
+    struct timespec span = clock_span(timeout);
+    kept_work_end();
+    bool woken = ppoll(fds, count, &span, NULL) > 0;
+    kept_work_begin();
+    return woken;
+}
 
-static enum wait_result wait_for_news(struct adapter *adapter, uint64_t timeout)
+/* Returns whether there was any. */
+static bool wait_for_news(struct adapter *adapter, uint64_t timeout)
 {
     struct pollfd fds[] = {
         {.fd = adapter->service.kick_fd, .events = POLLIN},
         {.fd = adapter->member.epoll, .events = POLLIN},
         {.fd = adapter->wire ? wire_descriptor(adapter->wire) : -1, .events = POLLIN},
     };
-    struct timespec span = clock_span(timeout);
-    if (ppoll(fds, ARRAY_LENGTH(fds), timeout == NEVER ? NULL : &span, NULL) <= 0)
-        return WAIT_TIMED_OUT;
-    if ((fds[0].revents | fds[1].revents | fds[2].revents) & POLLNVAL)
-        return WAIT_FAILED;
+    if (!sleep_on(fds, ARRAY_LENGTH(fds), timeout))
+        return false;
     eventfd_t kicks;
     if (fds[0].revents)
-        eventfd_read(fds[0].fd, &kicks);
+        eventfd_read(kept_fd(fds[0].fd), &kicks);
     if (fds[1].revents) {
         connections_dispatch(&adapter->member);
         call_visitor(adapter);
     }
     if (fds[2].revents)
         wire_on_readable(adapter->wire);
-    return WAIT_WOKEN;
+    return true;
 }
 
 static uint64_t supervise_all(struct adapter *adapter, struct supervision *supervisions, bool woken)
@@ -123,43 +133,70 @@ static uint64_t supervise_all(struct adapter *adapter, struct supervision *super
     return due;
 }
 
-static void *run_service(void *argument)
+static bool is_stopping(const struct adapter *adapter)
 {
-    struct adapter *adapter = argument;
-    struct supervision supervisions[SHARD_COUNT] = {0};
-    uint64_t last_wait = 0;
-    enum wait_result result = WAIT_WOKEN;
+    return atomic_load(&adapter->service.stopping);
+}
 
-    member_begin_life(&adapter->member);
-    call_visitor(adapter);
-    while (result != WAIT_FAILED && !atomic_load(&adapter->service.stopping)) {
-        uint64_t due = supervise_all(adapter, supervisions, result == WAIT_WOKEN);
+static void serve_while_whole(struct adapter *adapter, struct supervision *supervisions)
+{
+    uint64_t last_wait = 0;
+    uint64_t next_audit = 0;
+    bool woken = true;
+
+    while (!kept_vital_is_lost() && !is_stopping(adapter)) {
+        uint64_t due = supervise_all(adapter, supervisions, woken);
         uint64_t now = clock_now();
-        result = WAIT_TIMED_OUT;
+        woken = false;
         if (due <= now) {
             if (now - last_wait < SPIN_BETWEEN_YIELDS)
                 continue;
             sched_yield();
         }
-        result = wait_for_news(adapter, due == NEVER ? NEVER : due - min_u64(due, now));
+        woken = wait_for_news(adapter, min_u64(due - min_u64(due, now), AUDIT_PERIOD));
         last_wait = clock_now();
+        if (last_wait >= next_audit) {
+            kept_audit();
+            next_audit = last_wait + AUDIT_PERIOD;
+        }
     }
-    if (result == WAIT_FAILED)
-        log_message("the program closed a descriptor of ours, so its devices have stopped working");
+}
+
+/* The first nap lets the program finish its closing. Then timers still have to run. */
+static void serve_in_outage(struct adapter *adapter, struct supervision *supervisions)
+{
+    for (bool begun = false; !is_stopping(adapter); begun = true) {
+        sleep_on(NULL, 0, NAP_IN_OUTAGE);
+        if (!begun)
+            outage_begin(adapter);
+        supervise_all(adapter, supervisions, true);
+    }
+}
+
+static void *run_service(void *argument)
+{
+    struct adapter *adapter = argument;
+    struct supervision supervisions[SHARD_COUNT] = {0};
+    kept_work_begin();
+    member_begin_life(&adapter->member);
+    call_visitor(adapter);
+    serve_while_whole(adapter, supervisions);
+    serve_in_outage(adapter, supervisions);
     member_end_life(&adapter->member);
+    kept_work_end();
     return NULL;
 }
 
 int service_start(struct adapter *adapter)
 {
     struct service *service = &adapter->service;
-    service->kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    service->kick_fd = kept_add(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), KEPT_VITAL);
     if (service->kick_fd < 0)
         return -errno;
 
     int error = thread_start(&service->thread, "anyverbs", run_service, adapter);
     if (error)
-        descriptor_close(&service->kick_fd);
+        kept_close(&service->kick_fd);
     return error;
 }
 
@@ -168,11 +205,11 @@ void service_stop(struct service *service)
     atomic_store(&service->stopping, true);
     service_kick(service);
     pthread_join(service->thread, NULL);
-    descriptor_close(&service->kick_fd);
+    kept_close(&service->kick_fd);
 }
 
 void service_kick(struct service *service)
 {
     /* Not eventfd_write(): that is a cancellation point, and callers hold an engine's lock. */
-    syscall(SYS_write, service->kick_fd, &(eventfd_t){1}, sizeof(eventfd_t));
+    syscall(SYS_write, kept_fd(service->kick_fd), &(eventfd_t){1}, sizeof(eventfd_t));
 }

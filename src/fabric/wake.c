@@ -4,6 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/kept.h"
+
 void doorbell_ring(struct doorbell *doorbell, unsigned shard, uint32_t member)
 {
     struct shard_doorbell *bell = &doorbell->shards[shard];
@@ -38,5 +40,5 @@ void wake_watcher(struct peer *peer, unsigned shard, uint32_t watch)
     if ((watch & WATCHER_MASK) == WATCH_WAITERS)
         doorbell_wake(peer->doorbell, 1U << shard);
     else
-        message_send(peer->socket, (struct message){.kind = MESSAGE_WAKE}, NULL);
+        message_send(kept_fd(peer->socket), (struct message){.kind = MESSAGE_WAKE}, NULL);
 }
