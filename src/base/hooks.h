@@ -29,6 +29,17 @@ struct packet_fate {
     uint32_t random; /* chooses the bit to corrupt */
 };
 
+/* Why an ibv_wr_* call has spoilt its batch, and the number that goes with that. */
+enum building_fault {
+    BUILT_UNASKED_OPCODE, /* the opcode */
+    BUILT_NO_REQUEST,
+    BUILT_DATA_TWICE,
+    BUILT_TOO_MANY_SGES,   /* how many */
+    BUILT_TOO_MUCH_INLINE, /* the bytes so far */
+    BUILT_INLINE_RESPONSE, /* the opcode */
+    BUILT_BAD_FLUSH,
+};
+
 /* A tool fills in the hooks that it needs. They run under the engine's lock, unless noted. */
 struct tool {
     /* The requests of `wr` up to `refused` have been queued, and none has started. `refused` is
@@ -108,6 +119,7 @@ struct tool {
     void (*arming)(struct cq *cq);
     /* ibv_get_cq_event has found no event, and will wait for one. */
     void (*blocking)(struct channel *channel);
+    void (*building_refused)(struct qp *qp, enum building_fault fault, uint64_t number);
     void (*port_queried)(const struct device *device, struct ibv_port_attr *attr);
 };
 

@@ -60,10 +60,11 @@ int qp_post_whole(struct qp *qp, struct ibv_send_wr *wr)
     struct ibv_send_wr *bad;
     uint32_t posted_before = qp->driver.send_queue->posted;
     error = qp->driver.model->post_send(&qp->driver, wr, &bad);
+    /* Tools hear only of the request at fault, with the queue as that found it. */
+    HOOK(sends_posted, qp, error ? bad : wr, error ? bad : NULL, error);
     if (error)
         qp->driver.send_queue->posted = posted_before;
-    HOOK(sends_posted, qp, wr, error ? wr : NULL, error);
-    if (!error)
+    else
         start_sends(qp);
     engine_unlock(engine);
     return error;

@@ -12,7 +12,7 @@ endfunction()
 
 find_package(Threads REQUIRED)
 file(GLOB bugs CONFIGURE_DEPENDS ${examples}/bugs/*.c)
-foreach(source IN LISTS bugs ITEMS mistakes.c post_and_poll.c)
+foreach(source IN LISTS bugs ITEMS builders.c mistakes.c post_and_poll.c)
   get_filename_component(name ${source} NAME_WE)
   add_example(check_${name} ${source})
 endforeach()

@@ -1,4 +1,4 @@
-"""The forms of each mistake in mistakes.c."""
+"""The forms of each mistake in mistakes.c and builders.c."""
 
 import contextlib
 import re
@@ -29,6 +29,16 @@ FORMS = {
     "handle_without_grh": r"warning\[missing-grh\]: an address handle has LID 1",
     "async_event_twice": r"error\[over-ack\].* 2 acknowledgements .* taken 1 asynchronous",
 }
+BUILDER_FORMS = {
+    "unasked_opcode": "EINVAL: its send_ops_flags lack SEND",
+    "data_first": "comes before any request",
+    "data_twice": "its data twice",
+    "far_too_many_sges": "num_sge is 1000, and max_send_sge is 1",
+    "too_many_sges_later": "wr_id 2 .* num_sge is 2, and max_send_sge is 1",
+    "too_much_inline": "65 bytes inline, and max_inline_data is 64",
+    "inline_read": "RDMA_READ cannot have inline data",
+    "longer_than_the_queue": "wr_id 17 .* ENOMEM: 16 of the send queue's 16 slots",
+}
 HANGING_FORMS = {
     "wait_in_poll": r"warning\[wait-unarmed\].* has 1 completion waiting",
     "wait_in_select": r"warning\[wait-unarmed\].* has 1 completion waiting",
@@ -49,6 +59,15 @@ class FormsTest(unittest.TestCase):
                 result = outcome(f"mistakes {form}")
                 self.check(result, report)
                 self.assertEqual(result.status, 66 if report.startswith("error") else 0)
+
+    def test_a_refused_batch_is_explained_once(self):
+        for form, report in BUILDER_FORMS.items():
+            with self.subTest(form):
+                output = outcome(f"builders {form}").output
+                self.assertRegex(output, rf"\Arefused\nanyverbs: warning\[post-refused\].*{report}")
+                self.assertIn("0 errors and 1 warning: 1 post-refused\n", output)
+        self.assertEqual(outcome("builders").output,
+                         "posted\nanyverbs: check found 0 errors and 0 warnings\n")
 
     def test_a_hang_is_reported_while_it_lasts_and_a_pause_is_not(self):
         with fresh_fabric() as fabric, contextlib.ExitStack() as stack:

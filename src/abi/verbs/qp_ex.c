@@ -39,10 +39,19 @@ static void *take_from(struct batch *batch, struct pool *pool, size_t bytes)
     return pool->bytes + pool->used - bytes;
 }
 
-static struct ibv_send_wr *last_request(struct batch *batch)
+static COLD void refuse(struct ibv_qp_ex *qp, enum building_fault fault, uint64_t number)
 {
-    if (!batch->error && batch->requests.used == 0)
-        batch->error = -EINVAL;
+    if (batch_of(qp)->error)
+        return;
+    batch_of(qp)->error = -EINVAL;
+    HOOK(building_refused, qp_of(&qp->qp_base), fault, number);
+}
+
+static struct ibv_send_wr *last_request(struct ibv_qp_ex *qp)
+{
+    struct batch *batch = batch_of(qp);
+    if (batch->requests.used == 0)
+        refuse(qp, BUILT_NO_REQUEST, 0);
     if (batch->error)
         return &batch->discarded;
     return (struct ibv_send_wr *)(batch->requests.bytes + batch->requests.used) - 1;
@@ -52,9 +61,9 @@ static struct ibv_send_wr *begin(struct ibv_qp_ex *qp, unsigned opcode)
 {
     struct batch *batch = batch_of(qp);
     if (!(batch->allowed & send_op_of(opcode)))
-        batch->error = -EINVAL;
+        refuse(qp, BUILT_UNASKED_OPCODE, opcode);
     take_from(batch, &batch->requests, sizeof(struct ibv_send_wr));
-    struct ibv_send_wr *wr = last_request(batch);
+    struct ibv_send_wr *wr = last_request(qp);
     *wr = (struct ibv_send_wr){
         .wr_id = qp->wr_id,
         .opcode = opcode,
@@ -105,7 +114,7 @@ static void wr_flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size
 {
     uint32_t rights = (uint32_t)placement * RIGHT_TO_FLUSH_GLOBAL;
     if (rights == 0 || (rights & ~FLUSH_RIGHTS) || whole_region > 1)
-        batch_of(qp)->error = -EINVAL;
+        refuse(qp, BUILT_BAD_FLUSH, 0);
     uint64_t extent = whole_region ? FLUSH_WHOLE_REGION : min_u64(length, FLUSH_WHOLE_REGION - 1);
     begin_with_operands(qp, WR_FLUSH, rkey, address, extent, rights);
 }
@@ -158,12 +167,12 @@ static void wr_send_inv(struct ibv_qp_ex *qp, uint32_t rkey)
 static void wr_send_tso(struct ibv_qp_ex *qp, UNUSED void *header, UNUSED uint16_t header_bytes,
                         UNUSED uint16_t mss)
 {
-    batch_of(qp)->error = -EINVAL;
+    refuse(qp, BUILT_UNASKED_OPCODE, IBV_WR_TSO);
 }
 
 static void wr_set_ud_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
-    struct ibv_send_wr *wr = last_request(batch_of(qp));
+    struct ibv_send_wr *wr = last_request(qp);
     wr->wr.ud.ah = ah;
     wr->wr.ud.remote_qpn = qpn;
     wr->wr.ud.remote_qkey = qkey;
@@ -171,15 +180,15 @@ static void wr_set_ud_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t qpn
 
 static void wr_set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t srqn)
 {
-    last_request(batch_of(qp))->qp_type.xrc.remote_srqn = srqn;
+    last_request(qp)->qp_type.xrc.remote_srqn = srqn;
 }
 
 static void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges)
 {
     struct batch *batch = batch_of(qp);
-    struct ibv_send_wr *wr = last_request(batch);
+    struct ibv_send_wr *wr = last_request(qp);
     if (count > MAX_PIECES || wr->num_sge > 0) {
-        batch->error = -EINVAL;
+        refuse(qp, count > MAX_PIECES ? BUILT_TOO_MANY_SGES : BUILT_DATA_TWICE, count);
         return;
     }
     void *copy = count ? take_from(batch, &batch->sges, count * sizeof *sges) : NULL;
@@ -201,15 +210,15 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *qp, size_t count,
     size_t room = qp_of(&qp->qp_base)->inline_bytes;
     for (size_t i = 0; i < count && !batch->error; i++) {
         if (list[i].length > room - (batch->data.used - start))
-            batch->error = -EINVAL;
+            refuse(qp, BUILT_TOO_MUCH_INLINE, batch->data.used - start + list[i].length);
         void *copy =
             batch->error || !list[i].length ? NULL : take_from(batch, &batch->data, list[i].length);
         if (copy)
             memcpy(copy, list[i].addr, list[i].length);
     }
-    struct ibv_send_wr *wr = last_request(batch);
+    struct ibv_send_wr *wr = last_request(qp);
     if (opcode_has_response(wr->opcode))
-        batch->error = -EINVAL;
+        refuse(qp, BUILT_INLINE_RESPONSE, wr->opcode);
     wr->send_flags |= IBV_SEND_INLINE;
     wr_set_sge(qp, 0, start, (uint32_t)(batch->data.used - start));
 }

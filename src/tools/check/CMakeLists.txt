@@ -1,5 +1,6 @@
 target_sources(adapter PRIVATE
   acknowledgements.c
+  building.c
   check.c
   connections.c
   cqs.c

@@ -126,6 +126,7 @@ int check_start(const struct settings *settings)
         .closing = check_closing,
         .acknowledging = check_acknowledging,
         .acknowledgements_overdue = check_acknowledgements_overdue,
+        .building_refused = check_building_refused,
         .blocking = check_blocking,
     };
     if (!settings->check)

@@ -7,6 +7,11 @@
 void check_sends_posted(struct qp *qp, const struct ibv_send_wr *wr,
                         const struct ibv_send_wr *refused, int error);
 void check_send_finished(struct qp *qp, struct send_wqe *wqe, uint32_t position);
+/* Returns advice. */
+const char *explain_too_many_sges(const struct qp *qp, int64_t count, struct phrase *why);
+
+/* building.c */
+void check_building_refused(struct qp *qp, enum building_fault fault, uint64_t number);
 
 /* late_reading.c */
 void late_reading_init(void);

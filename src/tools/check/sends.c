@@ -20,6 +20,13 @@ static bool nothing_is_signaled(struct work_queue *queue)
     return queue->retired != queue->posted;
 }
 
+const char *explain_too_many_sges(const struct qp *qp, int64_t count, struct phrase *why)
+{
+    *why = phrase("num_sge is %" PRId64 ", and max_send_sge is %u", count,
+                  qp->driver.send_queue->max_sge);
+    return "Ask for a larger cap.max_send_sge when the QP is created.";
+}
+
 /* Returns advice, or NULL if the request breaks no rule that all models have. */
 static const char *find_broken_rule(const struct qp *qp, const struct ibv_send_wr *wr,
                                     struct phrase *why)
@@ -38,10 +45,8 @@ static const char *find_broken_rule(const struct qp *qp, const struct ibv_send_w
                       wr->opcode);
         return "Use an RC QP, or another opcode.";
     }
-    if (has_too_many_sges(queue, wr->num_sge)) {
-        *why = phrase("num_sge is %d, and max_send_sge is %u", wr->num_sge, queue->max_sge);
-        return "Ask for a larger cap.max_send_sge when the QP is created.";
-    }
+    if (has_too_many_sges(queue, wr->num_sge))
+        return explain_too_many_sges(qp, wr->num_sge, why);
     if (inline_is_too_long(&qp->driver, wr)) {
         *why = phrase("it has %" PRIu64 " bytes inline, and max_inline_data is %u",
                       sge_list_length(wr->sg_list, (uint32_t)wr->num_sge), queue->max_inline);
