@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/dma.h"
+#include "base/kept.h"
 
 static enum copy_way choose_way(const struct lane *lane, const struct packet *packet, int pieces)
 {
@@ -49,7 +50,8 @@ static long call_kernel(const struct copy *copy, const void *sources)
     const struct peer *peer = copy->lane->peer;
     long count = copy->count;
     if (copy->way == COPY_DESCRIPTOR)
-        return syscall(SYS_pwritev, peer->memory_fd, sources, count, copy->theirs.iov_base, 0L);
+        return syscall(SYS_pwritev, kept_fd_quickly(peer->memory_fd), sources, count,
+                       copy->theirs.iov_base, 0L);
     if (copy->packet->opcode == PACKET_WRITE)
         return syscall(SYS_process_vm_writev, peer->pid, sources, count, &copy->theirs, 1L, 0L);
     return syscall(SYS_process_vm_readv, peer->pid, copy->ours, count, sources, 1L, 0L);
