@@ -4,6 +4,7 @@ import re
 import unittest
 
 from checking import ROOT, outcome
+from launcher import MODELS
 
 BUGS = ROOT / "examples/bugs"
 HEX = "0x[0-9a-f]+"
@@ -84,7 +85,7 @@ class ExamplesTest(Examples, unittest.TestCase):
 
 class ElsewhereTest(Examples, unittest.TestCase):
     def test_what_each_model_does_its_own_way(self):
-        for model in "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt":
+        for model in MODELS[1:]:
             for name in "bad-lkey", "rnr-exceeded":
                 with self.subTest(model=model, name=name):
                     self.check_bug(name, f"--model {model}")

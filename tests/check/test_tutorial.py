@@ -4,21 +4,14 @@ import re
 import unittest
 
 from checking import ROOT, finish, fresh_fabric, in_shell
-
-
-def as_pattern(shown):
-    """Lets numbers, directories and the lines that the tutorial leaves out vary."""
-    lines = (r"(?:.*\n)*?" if line.strip() == "..." else
-             re.sub(r"\d+", r"\\d+", re.escape(line)).replace("/home/you/", r".*/") + "\n"
-             for line in shown.splitlines())
-    return "".join(lines)
+from transcript import as_pattern, steps_of
 
 
 class TutorialTest(unittest.TestCase):
     def test_each_command_prints_what_the_tutorial_shows(self):
         text = "".join(re.findall(r"(?s)```console\n(.*?)```",
                                   (ROOT / "docs/tutorial.md").read_text()))
-        steps = re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", text)
+        steps = steps_of(text)
         self.assertGreater(len(steps), 5)
         with fresh_fabric() as fabric:
             (fabric.directory / "examples").symlink_to(ROOT / "examples")

@@ -1,9 +1,7 @@
 """`anyverbs models`, and choosing a model."""
 import re
 
-from launcher import ANYVERBS, LauncherCase
-
-MODELS = ["native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"]
+from launcher import ANYVERBS, MODELS, LauncherCase
 
 
 class ModelsCommandTest(LauncherCase):

@@ -8,7 +8,6 @@ import time
 from launcher import ANYVERBS, BUILD, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase
 
 PUPPET = BUILD / "tests/inside/puppet"
-MODELS = ["native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"]
 DEPTH = 16
 SQD, ERR = 4, 6
 NO_TIMEOUT = 0

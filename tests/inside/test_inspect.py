@@ -2,8 +2,8 @@
 import os
 import re
 
-from launcher import ANYVERBS
-from puppets import (DEPTH, ERR, MODELS, NO_TIMEOUT, PUPPET, SQD, Puppet, PuppetCase,
+from launcher import ANYVERBS, MODELS
+from puppets import (DEPTH, ERR, NO_TIMEOUT, PUPPET, SQD, Puppet, PuppetCase,
                      unless_sanitized, wait_for)
 
 WR_ID = 0x1122334455667788

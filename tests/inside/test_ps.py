@@ -3,7 +3,7 @@ import os
 import random
 import re
 
-from launcher import ANYVERBS
+from launcher import ANYVERBS, MODELS
 from puppets import DEPTH, HOSTILE, PuppetCase, unless_sanitized, wait_for
 
 
@@ -108,8 +108,7 @@ class PsTest(PuppetCase):
 
     def test_scribbled_memory_harms_no_reader(self):
         generator = random.Random(1)
-        for model in unless_sanitized(["native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"],
-                                      ["cxgb4", "ehca"]):
+        for model in unless_sanitized(MODELS, ["cxgb4", "ehca"]):
             puppet = self.puppet(options=["--model", model])
             puppet.connect(puppet)
             puppet.do("recv 1 64", "recv 2 64", "send 3 8")

@@ -6,11 +6,10 @@ import signal
 import time
 from xml.etree import ElementTree
 
-from launcher import ANYVERBS, BUILD, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, BUILD, MODELS, TIME_LIMIT, LauncherCase
 
 ASSUMING = BUILD / "tests/matrix/assuming"
 PUPPET = BUILD / "tests/inside/puppet"
-MODELS = ["native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"]
 ONE_RUN = ["--models=native", "--seeds=0"]
 # Leaves a child, a stopped child, and an orphan in a session of its own that ignores SIGTERM.
 LITTER = """

@@ -25,7 +25,7 @@ foreach(model cxgb4 ehca mlx4 pvrdma rdmavt)
   add_mechanism_run(${model} ${model} --model ${model})
 endforeach()
 add_mechanism_run(mlx4.infiniband mlx4 --model mlx4 --link-layer infiniband)
-foreach(model native cxgb4 ehca mlx4 pvrdma rdmavt)
+foreach(model native ${OTHER_MODELS})
   add_mechanism_run(random_work.${model} random_work --model ${model})
 endforeach()
 

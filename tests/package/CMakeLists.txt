@@ -11,6 +11,7 @@ add_python_tests(package
   test_manual.py
   test_packages.py
   test_readme.py
+  test_references.py
 )
 # It builds the project on every CPU, and its servers listen on their default port.
 set_tests_properties(package.Readme PROPERTIES RUN_SERIAL ON TIMEOUT 1200)

@@ -43,6 +43,7 @@ class PackagesTest(HomeCase):
         depends = as_ourselves("dpkg-deb", "--field", deb, "Depends")
         self.assertIn("libc6", depends)
         self.assertNotRegex(depends, "ibverbs|rdmacm|deflate")
+        self.assertIn("binutils", as_ourselves("dpkg-deb", "--field", deb, "Recommends"))
         contents = as_ourselves("dpkg-deb", "--contents", deb)
         self.assertEqual(set(re.findall(r"(\S+)/lib(?:ibverbs|rdmacm)\.so", contents)),
                          {"./usr/lib/anyverbs"})

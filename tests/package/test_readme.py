@@ -1,23 +1,24 @@
 """Clones the project, and types every command of README.md there, in order.
 
 The commands are the lines of its indented blocks. In a block with "$ " prompts, the other lines are
-output. Where the text before a block says "two terminals", the block is a server and its client."""
+what they must print. Where the text before a block says "two terminals", the block is a server and
+its client."""
 
 import re
+import textwrap
 
 from harness.processes import Process, is_listening, wait_for_success, wait_until
 from home import SOURCE, HomeCase, as_ourselves
+from transcript import as_pattern, steps_of
 
 # Of perftest and the pingpongs.
 DEFAULT_PORT = 18515
 
 
 def blocks(markdown):
-    """Yields the paragraph before each block, and the block's commands."""
+    """Yields each block, after the paragraph before it."""
     for paragraph, block in re.findall(r"(?m)((?:^.+\n)+)\n((?:^    .*\n)+)", markdown):
-        text = re.sub(r"\\\n +", "", block)
-        yield (" ".join(paragraph.split()),
-               re.findall(r"(?m)^    \$ (.*)", text) or re.findall(r"(?m)^    (.*)", text))
+        yield " ".join(paragraph.split()), textwrap.dedent(block)
 
 
 class ReadmeTest(HomeCase):
@@ -54,12 +55,17 @@ class ReadmeTest(HomeCase):
         readme = (self.directory / "README.md").read_text()
         self.assertNotIn("```", readme, "commands in fenced blocks would not be run")
         output = ""
-        for paragraph, lines in blocks(readme):
+        for paragraph, block in blocks(readme):
             if "two terminals" in paragraph:
-                output += self.type_pair(*lines)
+                output += self.type_pair(*block.splitlines())
+            elif block.startswith("$ "):
+                for command, shown in steps_of(block):
+                    self.assertRegex(self.type_alone(f"exec 2>&1; {command}"),
+                                     rf"\A{as_pattern(shown)}\Z")
             else:
-                output += "".join(map(self.type_alone, lines))
-        for sign in "anyverbs0", "100% tests passed", "Installing:", "BW average":
+                output += "".join(map(self.type_alone, block.splitlines()))
+        output += "".join(map(self.type_alone, re.findall(r"`(make \w+)`", readme)))
+        for sign in "anyverbs0", "100% tests passed", "Installing:", "BW average", ".deb generated":
             self.assertIn(sign, output)
 
         clone, self.directory = self.directory, self.home

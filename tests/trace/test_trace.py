@@ -9,7 +9,7 @@ import time
 
 from harness.processes import started_pair, wait_for_success, wait_until
 from installed import user_fabric
-from launcher import ANYVERBS, BUILD, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, BUILD, MODELS, TIME_LIMIT, LauncherCase
 
 SUBJECT = BUILD / "tests/trace/trace_subject"
 
@@ -71,7 +71,7 @@ class TraceCase(LauncherCase):
 
 class RequestsTest(TraceCase):
     def test_every_ending_on_every_model(self):
-        for model in ("native", "mlx4", "cxgb4", "ehca", "pvrdma", "rdmavt"):
+        for model in MODELS:
             with self.subTest(model):
                 requests = self.traced("every_ending", "--model", model)
                 self.assertEqual(
