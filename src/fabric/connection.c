@@ -234,6 +234,20 @@ static int on_message(struct member *self, struct connection *connection,
                               message->to_shard, enclosures->fds[ENCLOSED_RING]);
 }
 
+/* A caller hears our format too, so that both can say why. Each does so once, since every retry
+ * calls again. */
+static void refuse_release(const struct connection *connection, uint32_t format)
+{
+    static uint32_t explained = SHARED_FORMAT;
+    if (!connection->peer)
+        message_send(kept_fd(connection->fd), (struct message){.kind = MESSAGE_HELLO}, NULL);
+    if (explained != format)
+        log_message("refused a process that runs another release of anyverbs (its shared-memory "
+                    "format is %u, ours is %u); give each release its own --fabric",
+                    format, SHARED_FORMAT);
+    explained = format;
+}
+
 /* Returns 0, -EAGAIN when nothing waits, or why the connection is over. */
 static int read_message(struct member *self, struct connection *connection)
 {
@@ -245,9 +259,7 @@ static int read_message(struct member *self, struct connection *connection)
     enclosures_close(&enclosures);
 
     if (error == -EPROTONOSUPPORT)
-        log_message("refused a process that runs another release of anyverbs (its shared-memory "
-                    "format is %u, ours is %u); give each release its own --fabric",
-                    message.format, SHARED_FORMAT);
+        refuse_release(connection, message.format);
     else if (error && error != -EAGAIN && error != -EPIPE && error != -ECONNRESET &&
              error != -EBADF)
         log_failure(error, "disconnected from a process of the fabric");
