@@ -9,6 +9,7 @@ WERROR ?= OFF
 ONLY ?= .
 EXCEPT ?= ^$$
 KILLS ?= 1000
+SCRIBBLES ?= 200
 SEED ?= 1
 SAMPLES ?= 5
 # For the benchmarks: the path of a second ucx_perftest to compare with, and of the chart.
@@ -53,6 +54,7 @@ $(call ctest,$(1),-j $(TEST_JOBS) -LE '^(rxe|fuzz)$$')
 endef
 
 ASAN := address,undefined
+SOAK = tests/support/in-fresh-fabric $(BUILD)/bin/anyverbs -- $(BUILD)/tests/soak/soak
 CLANG := -DCMAKE_C_COMPILER=clang
 
 .PHONY: all demo test test-asan test-tsan test-rxe soak test-portability fuzz package bench lint format clean
@@ -84,7 +86,9 @@ test-rxe:
 soak:
 	@scripts/need-packages $(TEST_PACKAGES)
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
-	tests/support/in-fresh-fabric $(BUILD)/bin/anyverbs -- $(BUILD)/tests/soak/soak $(KILLS) $(SEED)
+	$(SOAK) kill $(KILLS) $(SEED)
+	$(SOAK) scribble $(SCRIBBLES) $(SEED)
+	export SOAK_SEED=$(SEED) SOAK_FACTOR=25; $(call ctest,$(BUILD),-j $(JOBS) -L '^seeded$$')
 
 test-portability:
 	@scripts/need-packages $(PORTABILITY_PACKAGES)

@@ -1,6 +1,13 @@
-add_executable(soak supervisor.c worker.c)
-target_link_libraries(soak PRIVATE test_support)
+add_executable(soak crew.c datagrams.c edge.c resources.c supervisor.c worker.c)
+target_link_libraries(soak PRIVATE scribble)
 
-# `make soak` is the long form.
-add_fabric_test(NAME soak.short COMMAND $<TARGET_FILE:soak> 50 1)
-set_tests_properties(soak.short PROPERTIES RUN_SERIAL ON)
+# `make soak` runs the long forms.
+set(kills 50)
+set(scribbles 10)
+if(ANYVERBS_SANITIZE)
+  set(kills 10)
+  set(scribbles 3)
+endif()
+add_fabric_test(NAME soak.kill COMMAND $<TARGET_FILE:soak> kill ${kills} 1)
+add_fabric_test(NAME soak.scribble COMMAND $<TARGET_FILE:soak> scribble ${scribbles} 1)
+set_tests_properties(soak.kill soak.scribble PROPERTIES RUN_SERIAL ON)

@@ -3,9 +3,10 @@
 
 #include <stdatomic.h>
 
+#include "fabric/address.h"
 #include "support/support.h"
 
-/* The first ELDERS are stopped but never killed. */
+/* The first ELDERS are stopped, but never killed or made to scribble. */
 enum { SEATS = 16, ELDERS = 2, EDGES = 4, BOARD_FD = 100 };
 
 /* What a worker tells one neighbour. A generation names the two processes that an edge joins. */
@@ -17,13 +18,27 @@ struct notice {
     _Atomic uint64_t completions; /* successful, over all generations */
 };
 
+/* What only a seat's holder writes. */
+struct report {
+    struct notice notices[EDGES];
+    _Atomic uint32_t datagram_qpn; /* 0 on a model without UD */
+    _Atomic uint64_t datagrams;    /* received and checked */
+    _Atomic uint64_t heap_bytes;
+    _Atomic uint32_t has_scribbled; /* the latest incarnation that has */
+};
+
 struct board {
     atomic_bool ending;
+    atomic_bool scribblers[MEMBER_SLOTS]; /* by the member number in a QP number */
     struct seat {
-        _Atomic uint32_t incarnation; /* raised just before its holder is killed */
-        struct notice notices[EDGES];
+        _Atomic uint32_t incarnation; /* raised before its holder is killed */
+        _Atomic uint32_t scribbler;   /* the latest incarnation that was told to scribble */
+        _Atomic uint32_t lingerer;    /* and the latest that lives on after it is given up */
+        struct report report;
     } seats[SEATS];
 };
+
+extern struct board *board;
 
 /* The neighbour's own edge back is `edge ^ 1`. */
 static inline unsigned neighbour_of(unsigned seat, unsigned edge)
@@ -37,5 +52,3 @@ static inline uint64_t generation_of(unsigned edge, uint32_t own, uint32_t neigh
 {
     return edge % 2 ? (uint64_t)own << 32 | neighbours : (uint64_t)neighbours << 32 | own;
 }
-
-void run_worker(struct board *board, unsigned seat, uint32_t incarnation, uint64_t seed);
