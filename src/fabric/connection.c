@@ -75,24 +75,29 @@ static void drop(struct member *self, struct connection *connection)
         unwatch(self, connection);
 }
 
-/* Takes over `socket`, and refuses another user before anything is sent. Returns 0 or -errno. */
-static int watch_socket(struct member *self, int socket, struct connection **connection)
+/* Returns the process id at the other end, or -errno. */
+static pid_t check_user(int socket)
 {
     struct ucred other;
     socklen_t size = sizeof other;
-    int error = -EACCES;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0) {
-        error = -errno;
-    } else if (other.uid != geteuid()) {
-        log_message("refused a process of another user: a fabric belongs to one user");
-    } else if ((*connection = watch(self, socket))) {
-        (*connection)->pid = other.pid;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0)
+        return -errno;
+    if (other.uid == geteuid())
+        return other.pid;
+    log_message("refused a process of another user: a fabric belongs to one user");
+    return -EACCES;
+}
+
+/* Takes over `socket`, and refuses another user before anything is sent. Returns 0 or -errno. */
+static int watch_socket(struct member *self, int socket, struct connection **connection)
+{
+    pid_t pid = check_user(socket);
+    if (pid >= 0 && (*connection = watch(self, socket))) {
+        (*connection)->pid = pid;
         return 0;
-    } else {
-        error = -ENOMEM;
     }
     kept_close(&socket);
-    return error;
+    return pid < 0 ? pid : -ENOMEM;
 }
 
 /* Linux counts all of a user's descriptors in flight against the sender's soft limit, which many
