@@ -35,7 +35,7 @@ static void sleep_until_deregistered(UNUSED int signal)
 
 static void freeze_after(unsigned delay_us)
 {
-    signal(SIGALRM, sleep_until_deregistered);
+    OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = sleep_until_deregistered}, NULL));
     OK(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 1 + delay_us}, NULL));
 }
 

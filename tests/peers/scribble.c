@@ -45,6 +45,7 @@ static bool copy_safely(void *ours, void *shared, size_t bytes, bool writes)
 /* Words that are in use, and their neighbours, are the likeliest to matter. */
 static void flip_a_word(uint64_t *page, uint64_t *copy, size_t count, uint64_t *seed)
 {
+    CHECK(count > 0, "a page has words");
     size_t first = random_below(seed, (uint32_t)count);
     size_t skipped = 0;
     while (skipped < count && copy[(first + skipped) % count] == 0)
