@@ -8,7 +8,6 @@ foreach(topic deregistration destruction forks recovery scribbling)
   add_executable(peers_${topic} ${topic}.c)
   target_link_libraries(peers_${topic} PRIVATE scribble direct_support)
 endforeach()
-target_compile_definitions(peers_forks PRIVATE SANITIZED=$<BOOL:${ANYVERBS_SANITIZE}>)
 
 function(add_peers_run topic name)
   cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
@@ -30,6 +29,8 @@ foreach(model IN LISTS OTHER_MODELS)
 endforeach()
 
 if(NOT ANYVERBS_SANITIZE)
+  # A sanitizer's allocator can itself be caught with a lock held by a fork.
+  target_compile_definitions(peers_forks PRIVATE MAY_ALLOCATE_DURING_FORK=1)
   foreach(way descriptor ring)
     add_peers_run(deregistration deregistration.${way} OPTIONS --copy ${way} ARGUMENTS private_*)
   endforeach()

@@ -4,6 +4,10 @@
 #include "direct/helpers.h"
 #include "peers/rounds.h"
 
+#ifndef MAY_ALLOCATE_DURING_FORK
+#define MAY_ALLOCATE_DURING_FORK 0
+#endif
+
 enum { FORKS = 12, MOST_BYTES = 64 * KIB, LONGEST_DELAY_US = 500 };
 enum { SOURCE_AT = 0, TARGET_AT = MOST_BYTES, ECHO_AT = 2 * MOST_BYTES, INBOX_AT = 3 * MOST_BYTES };
 
@@ -88,8 +92,7 @@ PAIR_TEST_EACH(traffic_goes_on, PRIVATE, MEMFD, FROM_THE_LIBRARY)
     struct end *other = open_end(SETUP());
 
     pthread_t trader = start_thread(keep_exchanging, end);
-    /* A sanitizer's allocator can itself be caught with a lock held by a fork. */
-    pthread_t creator = SANITIZED ? 0 : start_thread(keep_creating, other);
+    pthread_t creator = MAY_ALLOCATE_DURING_FORK ? start_thread(keep_creating, other) : 0;
     for (unsigned left = rounds(FORKS); left > 0; left--) {
         unsigned before = exchanges;
         AWAIT(exchanges != before);
