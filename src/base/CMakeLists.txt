@@ -1,4 +1,5 @@
 target_sources(adapter PRIVATE
+  heavy_fence.c
   hooks.c
   id_pool.c
   kept.c

@@ -52,6 +52,8 @@ static inline void dma_gather(void *to, const struct iovec *pieces, int count)
 static inline size_t dma_tail_length(uint64_t end, size_t length)
 {
     size_t tail = sizeof(uint64_t);
+    if (LIKELY(length >= tail && end % tail == 0))
+        return tail;
     while (tail > length || (end & (tail - 1)) != 0)
         tail /= 2;
     return tail;

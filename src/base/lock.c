@@ -25,7 +25,44 @@ void back_off(unsigned attempt)
     }
 }
 
-void lock_acquire_contended(struct lock *lock)
+_Thread_local char lock_user;
+
+/* Call with `held` set. */
+static bool favourite_has_left(struct lock *lock)
+{
+    if (UNLIKELY(atomic_load_explicit(&lock->favoured, memory_order_relaxed))) {
+        atomic_store_explicit(&lock->favoured, NULL, memory_order_relaxed);
+        /* Fence [favour], pairs with lock_try_by_favour(). */
+        heavy_fence();
+    }
+    /* Acquire [lock], pairs with lock_release(). */
+    return !atomic_load_explicit(&lock->favourite_inside, memory_order_acquire);
+}
+
+static bool take_held(struct lock *lock)
+{
+    /* Acquire [lock], pairs with lock_release(). */
+    return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+static bool try_out_of_turn(struct lock *lock)
+{
+    if (!take_held(lock))
+        return false;
+    if (LIKELY(favourite_has_left(lock))) {
+        lock->taken_by_exchange = true;
+        return true;
+    }
+    atomic_store_explicit(&lock->held, false, memory_order_release);
+    return false;
+}
+
+bool lock_try_by_exchange(struct lock *lock)
+{
+    return atomic_load_explicit(&lock->waiting, memory_order_relaxed) == 0 && try_out_of_turn(lock);
+}
+
+static COLD void wait_in_turn(struct lock *lock)
 {
     for (unsigned attempt = 0; attempt < COURTESY_ATTEMPTS; attempt++) {
         if (atomic_load_explicit(&lock->waiting, memory_order_relaxed) == 0)
@@ -33,10 +70,42 @@ void lock_acquire_contended(struct lock *lock)
         back_off(attempt);
     }
     atomic_fetch_add_explicit(&lock->waiting, 1, memory_order_relaxed);
-    /* Acquire [lock], pairs with lock_release(). */
-    for (unsigned attempt = 0; atomic_load_explicit(&lock->held, memory_order_relaxed) ||
-                               atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+    for (unsigned attempt = 0;
+         atomic_load_explicit(&lock->held, memory_order_relaxed) || !try_out_of_turn(lock);
          attempt++)
         back_off(attempt);
     atomic_fetch_sub_explicit(&lock->waiting, 1, memory_order_relaxed);
+}
+
+void lock_acquire_by_exchange(struct lock *lock)
+{
+    if (UNLIKELY(!lock_try_by_exchange(lock)))
+        wait_in_turn(lock);
+}
+
+bool lock_acquire_at_exit(struct lock *lock)
+{
+    uint64_t deadline = clock_now() + SECOND;
+    /* Out of turn, because those who wait may be stuck too. */
+    for (unsigned attempt = 0; !try_out_of_turn(lock); attempt++) {
+        if (clock_now() > deadline)
+            return false;
+        back_off(attempt);
+    }
+    return true;
+}
+
+bool lock_favour_holder(struct lock *lock)
+{
+    if (!lock->taken_by_exchange || !heavy_fence_is_available() ||
+        (lock->favourite && lock->favourite != &lock_user))
+        return false;
+    /* The holder goes on as the favourite, so that `held` never stands beside the favour. */
+    lock->favourite = &lock_user;
+    lock->taken_by_exchange = false;
+    atomic_store_explicit(&lock->favourite_inside, true, memory_order_relaxed);
+    atomic_store_explicit(&lock->favoured, &lock_user, memory_order_relaxed);
+    /* Release [lock], pairs with take_held(). */
+    atomic_store_explicit(&lock->held, false, memory_order_release);
+    return true;
 }

@@ -1,35 +1,85 @@
-/* The data path's lock: one atomic exchange to take, one plain store to release. */
+/* The data path's lock: one atomic exchange to take, one plain store to release.
+ *
+ * An exchange waits for all earlier stores, and those to another core's cache are slow. So a lock
+ * may favour one thread, which then takes it with plain stores until another thread wants it. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "base/util.h"
+#include "base/heavy_fence.h"
 
 struct lock {
-    atomic_bool held;
+    _Atomic(const char *) favoured; /* `favourite`, or NULL */
+    atomic_bool favourite_inside;
+    atomic_bool held;       /* other than by favour */
+    bool taken_by_exchange; /* the holder's own note */
     atomic_uint waiting;
+    /* For good: one that has lost the favour may still be about to write `favourite_inside`. */
+    const char *favourite;
 };
 
-void lock_acquire_contended(struct lock *lock);
+/* Its address names the thread. */
+extern _Thread_local char lock_user __attribute__((tls_model("initial-exec")));
+
+static inline void lock_release_by_favour(struct lock *lock)
+{
+    /* Release [lock], pairs with favourite_has_left(). */
+    atomic_store_explicit(&lock->favourite_inside, false, memory_order_release);
+}
+
+/* Success also means that no other thread has held the lock since this one last did. */
+static inline bool lock_try_by_favour(struct lock *lock)
+{
+    if (UNLIKELY(atomic_load_explicit(&lock->favoured, memory_order_relaxed) != &lock_user))
+        return false;
+    atomic_store_explicit(&lock->favourite_inside, true, memory_order_relaxed);
+    /* Fence [favour], pairs with favourite_has_left(): it sees us inside, or we see its change. */
+    light_fence();
+    if (LIKELY(atomic_load_explicit(&lock->favoured, memory_order_relaxed)))
+        return true;
+    lock_release_by_favour(lock);
+    return false;
+}
 
 /* Fails too while others wait, or a thread that polls in a loop would starve them. */
+bool lock_try_by_exchange(struct lock *lock);
+void lock_acquire_by_exchange(struct lock *lock);
+
 static inline bool lock_try(struct lock *lock)
 {
-    /* Acquire [lock], pairs with lock_release(). */
-    return atomic_load_explicit(&lock->waiting, memory_order_relaxed) == 0 &&
-           !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+    /* An exit handler may ask while its own thread is inside. */
+    return (!atomic_load_explicit(&lock->favourite_inside, memory_order_relaxed) &&
+            lock_try_by_favour(lock)) ||
+           lock_try_by_exchange(lock);
 }
 
 static inline void lock_acquire(struct lock *lock)
 {
-    if (UNLIKELY(!lock_try(lock)))
-        lock_acquire_contended(lock);
+    if (!lock_try_by_favour(lock))
+        lock_acquire_by_exchange(lock);
 }
 
 static inline void lock_release(struct lock *lock)
 {
-    /* Release [lock], pairs with lock_try() and lock_acquire_contended(). */
+    if (LIKELY(!lock->taken_by_exchange)) {
+        lock_release_by_favour(lock);
+        return;
+    }
+    lock->taken_by_exchange = false;
+    /* Release [lock], pairs with take_held(). */
     atomic_store_explicit(&lock->held, false, memory_order_release);
+}
+
+/* For exit handlers: programs call exit() from signal handlers, so the holder may be this very
+ * thread. Gives up after a second. */
+bool lock_acquire_at_exit(struct lock *lock);
+
+/* The holder asks to be favoured, which costs the next other taker a heavy fence. Returns false if
+ * it is favoured already, or cannot be. */
+bool lock_favour_holder(struct lock *lock);
+
+/* For a fork child, whose one thread would pass for the parent's. */
+static inline void lock_forget_favour(struct lock *lock)
+{
+    atomic_store_explicit(&lock->favoured, NULL, memory_order_relaxed);
 }
 
 enum { BACK_OFF_SPINS = 128 };

@@ -64,6 +64,7 @@ static int assemble(struct adapter *adapter)
             return error;
     }
     management_init(adapter);
+    heavy_fence_register();
     return service_start(adapter);
 }
 
@@ -139,7 +140,7 @@ void adapter_after_fork_in_child(void)
         return;
     mutex_unlock(&running->member.mutex);
     for (unsigned i = 0; i < SHARD_COUNT; i++)
-        running->engines[i].inherited = true;
+        engine_abandon(&running->engines[i]);
     if (running->wire)
         wire_abandon(running->wire);
     member_abandon(&running->member);

@@ -106,7 +106,7 @@ static int sleep_once(struct wait *wait)
 {
     struct channel *channel = wait->channel;
     struct doorbell *doorbell = wait->adapter->member.doorbell;
-    uint32_t wakeups = doorbell_wakeups(doorbell);
+    uint32_t wakeups = doorbell_prepare_sleep(doorbell);
     bool found_work = false;
     wait->shards = atomic_load_explicit(&channel->shards, memory_order_relaxed);
     FOR_EACH_BIT (index, wait->shards) {

@@ -341,10 +341,10 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
 
     /* Work stops at what the caller asked for, or it would use up receives ahead of the caller. */
     struct poll_request request = {.count = &cq->backlog, .goal = (uint32_t)count};
-    if (engine_count_poll(engine) % POLLS_PER_FORCED_WORK == 0)
+    if (UNLIKELY(engine_count_poll(engine) % POLLS_PER_FORCED_WORK == 0))
         request.goal = max_u32(request.goal, cq->backlog + 1);
     cq->polled_empty = cq->backlog == 0;
-    bool worked = cq->backlog < request.goal && engine_work(engine, &request);
+    bool worked = LIKELY(cq->backlog < request.goal) && engine_work(engine, &request);
 
     int polled =
         hooks_are_on() ? take_entries_with_hooks(cq, count, wc) : take_entries(cq, count, wc);

@@ -19,6 +19,7 @@ static struct answer on_request(struct qp *qp, const struct packet *packet, cons
     bool held = packet->opcode != PACKET_SEND && windows_hold(qp->adapter);
     struct answer answer = responder_on_request(qp, packet, payload);
     windows_release(qp->adapter, held);
+    responder_predict(qp, packet, answer);
     /* Hooks get copies, so that the answer can stay in a register. */
     HOOK(request_answered, qp, packet, &(struct answer){answer.kind, answer.rnr_timer, answer.psn});
     return answer;
@@ -36,10 +37,9 @@ static struct answer on_packet_for_no_qp(struct adapter *adapter, const struct p
     return DROPPED;
 }
 
-static struct answer on_packet(struct link_client *client, const struct packet *packet,
-                               const void *payload)
+static NOINLINE struct answer on_any_packet(struct adapter *adapter, const struct packet *packet,
+                                            const void *payload)
 {
-    struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
     if (UNLIKELY(packet->opcode >= PACKET_MAD))
         return on_packet_for_no_qp(adapter, packet, payload);
     struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
@@ -62,6 +62,16 @@ static struct answer on_packet(struct link_client *client, const struct packet *
     if (LIKELY(answer.kind == ANSWER_ACCEPTED))
         qp_count_received(qp, packet);
     return answer;
+}
+
+static struct answer on_packet(struct link_client *client, const struct packet *packet,
+                               const void *payload)
+{
+    struct adapter *adapter = CONTAINER_OF(client, struct adapter, link_client);
+    struct model_qp *driver = adapter->qps[qpn_local(packet->dest_qpn)];
+    if (driver && responder_take_plain(qp_of_driver(driver), packet, payload))
+        return ACCEPTED;
+    return on_any_packet(adapter, packet, payload);
 }
 
 static void on_answer(struct route *route, struct answer answer)

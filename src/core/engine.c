@@ -13,6 +13,9 @@ enum {
     /* About 2 us and 300 us. */
     LEAST_PATIENCE = 128,
     MOST_PATIENCE = 1 << 15,
+    /* About 3 us and 50 ms. */
+    LEAST_POLLS_PER_REVIEW = 1 << 8,
+    MOST_POLLS_PER_REVIEW = 1 << 22,
 };
 
 /* A thread yields after `patience` empty polls. Where its peer needs the same processor, yielding
@@ -21,6 +24,11 @@ static _Thread_local struct {
     unsigned empty_polls, patience;
     bool yielded; /* after the latest poll */
 } idling __attribute__((tls_model("initial-exec"))) = {.patience = MOST_PATIENCE};
+
+NOINLINE struct engine *engine_enter_by_exchange(const struct home *home)
+{
+    return UNLIKELY(home_is_inherited(home)) ? NULL : engine_lock(home);
+}
 
 static void publish_watch(struct engine *engine, bool polling)
 {
@@ -34,6 +42,23 @@ static void publish_watch(struct engine *engine, bool polling)
     }
 }
 
+static struct published_shard *published_shard(const struct engine *engine, uint64_t index)
+{
+    return &engine->adapter->member.published->shards[index];
+}
+
+/* Taking either back needs a heavy fence, so each grant doubles the wait for the next. */
+COLD void engine_review(struct engine *engine)
+{
+    bool granted = lock_favour_holder(&engine->lock);
+    if (engine_attendant(engine) == ATTENDED_BY_APPLICATION)
+        FOR_EACH_BIT (index, engine->shards)
+            granted |= shard_begin_steadiness(published_shard(engine, index));
+    if (granted)
+        engine->review_interval = min_u32(2 * engine->review_interval, MOST_POLLS_PER_REVIEW);
+    engine->next_review += engine->review_interval;
+}
+
 int engine_init(struct adapter *adapter, unsigned index)
 {
     struct engine *engine = &adapter->engines[index];
@@ -41,6 +66,8 @@ int engine_init(struct adapter *adapter, unsigned index)
     engine->link = adapter->link;
     engine->wire = adapter->wire;
     engine->shards = 1U << index;
+    engine->sole_shard = adapter->wire ? -1 : (int)index;
+    engine->next_review = engine->review_interval = LEAST_POLLS_PER_REVIEW;
     timer_set_init(&engine->timers);
     adapter->shards[index].index = index;
     for (unsigned bucket = 0; bucket < GROUP_BUCKETS; bucket++)
@@ -68,7 +95,7 @@ static bool run_timers(struct engine *engine, const struct poll_request *request
     return worked;
 }
 
-bool engine_work(struct engine *engine, const struct poll_request *request)
+NOINLINE bool engine_work_in_full(struct engine *engine, const struct poll_request *request)
 {
     bool worked = UNLIKELY(!list_is_empty(&engine->timers.running)) && run_timers(engine, request);
     /* First, so that a peer's last packets are read before shared memory tells of its end. */
@@ -88,6 +115,9 @@ bool engine_work_freely(struct engine *engine, bool thorough)
 void engine_attend(struct engine *engine, enum attendant attendant)
 {
     bool by_application = attendant == ATTENDED_BY_APPLICATION;
+    if (!by_application)
+        FOR_EACH_BIT (index, engine->shards)
+            shard_end_steadiness(published_shard(engine, index));
     if (!by_application &&
         (engine_attendant(engine) == ATTENDED_BY_APPLICATION || engine->polls_to_lease == 0))
         engine->polls_to_lease = POLLS_TO_LEASE;
@@ -100,7 +130,7 @@ void engine_attend(struct engine *engine, enum attendant attendant)
 bool engine_rest(struct engine *engine)
 {
     engine_attend(engine, ATTENDED_BY_NOBODY);
-    /* Fence [sleep], pairs with lane_announce(): peers see the watch word, or we see their news. */
+    /* Fence [sleep], pairs with lane_alert(): peers see the watch word, or we see their news. */
     atomic_thread_fence(memory_order_seq_cst);
     return engine_work_freely(engine, true);
 }
@@ -129,6 +159,7 @@ void engine_take_lease(struct engine *engine)
 {
     engine_attend(engine, ATTENDED_BY_APPLICATION);
     atomic_fetch_add_explicit(&engine->polls, 1, memory_order_relaxed);
+    engine->next_review++;
     ensure_supervised(engine);
 }
 
@@ -147,12 +178,13 @@ void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t del
 
 void engine_absorb(struct engine *engine, struct engine *other)
 {
+    engine_attend(other, ATTENDED_BY_NOBODY);
     FOR_EACH_BIT (index, other->shards)
         atomic_store_explicit(&engine->adapter->shards[index].engine, engine, memory_order_relaxed);
     engine->shards |= other->shards;
     other->shards = 0;
+    engine->sole_shard = other->sole_shard = -1;
     timer_set_absorb(&engine->timers, &other->timers);
-    engine_attend(other, ATTENDED_BY_NOBODY);
     engine_hand_to_service(engine);
 }
 

@@ -28,10 +28,12 @@ struct engine {
     struct adapter *adapter;
     struct link *link, *wire; /* as in the adapter */
     uint32_t shards;          /* a bit each; none once it has merged into another */
+    int sole_shard;           /* -1 unless there is just one, and no wire */
     _Atomic enum attendant attendant;
     atomic_uint polls;       /* by the application; this moving renews its lease */
     uint32_t polls_to_lease; /* a few polls do not make a program that keeps polling */
-    uint32_t events_raised;  /* on completion channels */
+    uint32_t next_review, review_interval; /* in polls; see engine_review() */
+    uint32_t events_raised;                /* on completion channels */
     bool supervised;         /* the service thread will look again without being kicked */
     bool application_blocks; /* it waits inside ibv_get_cq_event, so arming need not rest us */
     struct timer_set timers;
@@ -84,10 +86,21 @@ static inline bool home_is_inherited(const struct home *home)
     return home_engine(home)->inherited;
 }
 
+/* In a fork child, for each of the parent's. */
+static inline void engine_abandon(struct engine *engine)
+{
+    engine->inherited = true;
+    lock_forget_favour(&engine->lock);
+}
+
+struct engine *engine_enter_by_exchange(const struct home *home);
+
 /* For verbs on an object that a fork child may have inherited, for which it returns NULL. */
 static inline struct engine *engine_enter(const struct home *home)
 {
-    return UNLIKELY(home_is_inherited(home)) ? NULL : engine_lock(home);
+    struct engine *engine = home_engine(home);
+    /* Whoever moved the home since we read it would have ended the favour. */
+    return LIKELY(lock_try_by_favour(&engine->lock)) ? engine : engine_enter_by_exchange(home);
 }
 
 static inline void engine_unlock(struct engine *engine)
@@ -104,8 +117,15 @@ void engine_after_poll(struct engine *engine, bool fruitful);
 
 /* The rest need the engine's lock. */
 
-/* Runs the timers that are due and polls the link. Returns whether there may be more to do. */
-bool engine_work(struct engine *engine, const struct poll_request *request);
+bool engine_work_in_full(struct engine *engine, const struct poll_request *request);
+
+/* Runs the timers that are due and polls the links. Returns whether there may be more to do. */
+static inline bool engine_work(struct engine *engine, const struct poll_request *request)
+{
+    if (UNLIKELY(engine->sole_shard < 0 || !list_is_empty(&engine->timers.running)))
+        return engine_work_in_full(engine, request);
+    return engine->link->ops->poll(engine->link, (unsigned)engine->sole_shard, request);
+}
 
 /* The same without a goal. */
 bool engine_work_freely(struct engine *engine, bool thorough);
@@ -121,6 +141,9 @@ void engine_leave(struct engine *engine);
 void engine_take_lease(struct engine *engine);
 void engine_hand_to_service(struct engine *engine);
 
+/* Spares a thread that keeps polling its lock's exchange, and its peers their fences. */
+void engine_review(struct engine *engine);
+
 static inline enum attendant engine_attendant(const struct engine *engine)
 {
     return atomic_load_explicit(&engine->attendant, memory_order_relaxed);
@@ -131,6 +154,8 @@ static inline unsigned engine_count_poll(struct engine *engine)
 {
     unsigned polls = atomic_load_explicit(&engine->polls, memory_order_relaxed) + 1;
     atomic_store_explicit(&engine->polls, polls, memory_order_relaxed);
+    if (UNLIKELY(polls == engine->next_review))
+        engine_review(engine);
     if (UNLIKELY(engine_attendant(engine) != ATTENDED_BY_APPLICATION) &&
         --engine->polls_to_lease == 0)
         engine_take_lease(engine);

@@ -167,6 +167,12 @@ static inline void qp_count_received(struct qp *qp, const struct packet *packet)
     qp->counters->received_bytes += packet->length;
 }
 
+static inline void qp_count_sent(struct qp *qp, uint32_t bytes)
+{
+    qp->counters->sent_packets++;
+    qp->counters->sent_bytes += bytes;
+}
+
 /* Returns what the link's send() does. */
 static inline int qp_send_packet(struct qp *qp, const struct packet *packet,
                                  const struct iovec *pieces, int count)
@@ -174,9 +180,7 @@ static inline int qp_send_packet(struct qp *qp, const struct packet *packet,
     if (HOOK_ANY(loses_packet, qp, packet))
         return -ENETDOWN;
     int error = qp->route.link->ops->send(&qp->route, packet, pieces, count);
-    if (LIKELY(!error)) {
-        qp->counters->sent_packets++;
-        qp->counters->sent_bytes += packet->length;
-    }
+    if (LIKELY(!error))
+        qp_count_sent(qp, packet->length);
     return error;
 }

@@ -5,7 +5,7 @@
 
 #include "model/driver.h"
 
-static void start_sends(struct qp *qp)
+static ALWAYS_INLINE void start_sends(struct qp *qp)
 {
     if (LIKELY(qp->driver.state < IBV_QPS_SQE))
         requester_run(qp);
@@ -13,10 +13,14 @@ static void start_sends(struct qp *qp)
         qp->driver.model->qp_flush(&qp->driver);
 }
 
-static struct engine *enter(const struct qp *qp, int *error)
+static ALWAYS_INLINE struct engine *enter(const struct qp *qp)
 {
-    *error = UNLIKELY(!qp_has_queues(qp)) ? -EINVAL : -EIO;
-    return *error == -EINVAL ? NULL : engine_enter(&qp->home);
+    return LIKELY(qp_has_queues(qp)) ? engine_enter(&qp->home) : NULL;
+}
+
+static COLD int why_not_entered(const struct qp *qp)
+{
+    return qp_has_queues(qp) ? -EIO : -EINVAL;
 }
 
 /* Out of line, like the next, so that a post without tools saves no registers for them. */
@@ -38,14 +42,13 @@ static COLD int post_recv_with_hooks(struct qp *qp, struct ibv_recv_wr *wr,
 
 int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-    int error;
-    struct engine *engine = enter(qp, &error);
+    struct engine *engine = enter(qp);
     if (UNLIKELY(!engine)) {
         *bad = wr;
-        return error;
+        return why_not_entered(qp);
     }
-    error = hooks_are_on() ? post_send_with_hooks(qp, wr, bad)
-                           : qp->driver.model->post_send(&qp->driver, wr, bad);
+    int error = hooks_are_on() ? post_send_with_hooks(qp, wr, bad)
+                               : qp->driver.model->post_send(&qp->driver, wr, bad);
     start_sends(qp);
     engine_unlock(engine);
     return error;
@@ -53,13 +56,12 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad
 
 int qp_post_whole(struct qp *qp, struct ibv_send_wr *wr)
 {
-    int error;
-    struct engine *engine = enter(qp, &error);
+    struct engine *engine = enter(qp);
     if (UNLIKELY(!engine))
-        return error;
+        return why_not_entered(qp);
     struct ibv_send_wr *bad;
     uint32_t posted_before = qp->driver.send_queue->posted;
-    error = qp->driver.model->post_send(&qp->driver, wr, &bad);
+    int error = qp->driver.model->post_send(&qp->driver, wr, &bad);
     /* Tools hear only of the request at fault, with the queue as that found it. */
     HOOK(sends_posted, qp, error ? bad : wr, error ? bad : NULL, error);
     if (error)
@@ -72,12 +74,11 @@ int qp_post_whole(struct qp *qp, struct ibv_send_wr *wr)
 
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    int error;
-    struct engine *engine = enter(qp, &error);
+    struct engine *engine = enter(qp);
     if (UNLIKELY(!engine))
-        return refuse_receives(wr, bad, error);
-    error = hooks_are_on() ? post_recv_with_hooks(qp, wr, bad)
-                           : qp->driver.model->post_recv(&qp->driver, wr, bad);
+        return refuse_receives(wr, bad, why_not_entered(qp));
+    int error = hooks_are_on() ? post_recv_with_hooks(qp, wr, bad)
+                               : qp->driver.model->post_recv(&qp->driver, wr, bad);
     if (UNLIKELY(qp->driver.state == IBV_QPS_ERR))
         qp->driver.model->qp_flush(&qp->driver);
     engine_unlock(engine);

@@ -34,6 +34,8 @@ void qp_publish(struct qp *qp)
 static void set_state(struct qp *qp, enum ibv_qp_state state)
 {
     qp->driver.state = state;
+    requester_leave_plain_path(&qp->requester);
+    qp->responder.predicts = false;
     qp_publish(qp);
 }
 
@@ -57,7 +59,7 @@ void qp_enter_error(struct qp *qp)
         qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-void qp_fail_send_queue(struct qp *qp)
+COLD void qp_fail_send_queue(struct qp *qp)
 {
     if (qp_is_reliable(qp)) {
         qp_enter_error(qp);

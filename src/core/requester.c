@@ -2,14 +2,13 @@
 
 #include <errno.h>
 
-#include "core/qp.h"
+#include "core/requester_steps.h"
 #include "core/window.h"
 #include "link/grh.h"
 
 #define UNRELIABLE_STALL SECOND
 
 enum {
-    BARRED_BEFORE_DRAINING = 8,
     COPY_CHUNK_BYTES = MAX_PIECE_BYTES, /* bounds how long a peer's ibv_dereg_mr waits for us */
     COPY_TURN_BYTES = 8 << 20,          /* bounds how long we hold the engine's lock */
 };
@@ -68,31 +67,17 @@ static void check_locally(const struct qp *qp, struct send_wqe *wqe)
     }
 }
 
-/* On iWARP, a READ that is done at once would leave later work nothing to overtake. */
-static bool may_take_short_cut(const struct qp *qp, const struct send_wqe *wqe)
+/* With more than half of them outstanding, old and new could not be told apart. */
+static bool has_psns_for(const struct qp *qp, uint32_t count)
 {
-    if (!qp->route.link->ops->copy)
-        return false;
-    if (wqe->opcode == IBV_WR_RDMA_READ)
-        return !qp->is_iwarp || qp->requester.started == qp->driver.send_queue->posted;
-    return wqe->opcode == IBV_WR_RDMA_WRITE || opcode_is_atomic(wqe->opcode);
-}
-
-/* In a pipeline, one request that goes as packets bars the short cut of the next, and so on for
- * ever. Where a mapping would be much faster, we let the queue drain once. */
-static bool should_await_short_cut(const struct qp *qp, const struct send_wqe *wqe)
-{
-    const struct link_ops *ops = qp->route.link->ops;
-    return qp->driver.send_queue->finished != qp->requester.started &&
-           may_take_short_cut(qp, wqe) && ops->maps_region &&
-           ops->maps_region(&qp->route, wqe->remote.key);
+    return !has_outstanding(qp) ||
+           psn_distance(oldest_wqe(qp)->first_psn, qp->requester.next_psn) + count <= PSN_HALF;
 }
 
 /* Gives the next WQE its PSNs, unless it has to wait for earlier ones. */
 static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
 {
     struct requester *requester = &qp->requester;
-    struct work_queue *queue = qp->driver.send_queue;
     bool has_response = opcode_has_response(wqe->opcode);
     if (UNLIKELY(qp->driver.state == IBV_QPS_SQD))
         return false;
@@ -101,32 +86,21 @@ static bool start_wqe(struct qp *qp, struct send_wqe *wqe)
          (has_response && requester->responses_due >= qp->attr.max_rd_atomic)))
         return false;
 
-    if (UNLIKELY(requester->barred_short_cuts == BARRED_BEFORE_DRAINING) &&
-        should_await_short_cut(qp, wqe))
-        return false;
-    if (HOOK_ANY(holds_send, qp, wqe, requester->started))
+    if (should_await_short_cut(qp, wqe) || HOOK_ANY(holds_send, qp, wqe, requester->started))
         return false;
 
     check_locally(qp, wqe);
     bool takes_one = qp->driver.type == IBV_QPT_UD || wqe->status != IBV_WC_SUCCESS;
     wqe->psn_count = takes_one ? 1 : psn_count(wqe->length, qp->attr.path_mtu);
-    bool is_oldest = queue->finished == requester->started;
-    if (!is_oldest) {
-        uint32_t oldest_psn = send_wqe_at(queue, queue->finished)->first_psn;
-        if (UNLIKELY(psn_distance(oldest_psn, requester->next_psn) + wqe->psn_count > PSN_HALF))
-            return false;
-    }
+    bool is_oldest = !has_outstanding(qp);
+    if (!has_psns_for(qp, wqe->psn_count))
+        return false;
     HOOK(send_starting, qp, wqe, requester->started);
     if (UNLIKELY(opcode_is_local(wqe->opcode)) && wqe->status == IBV_WC_SUCCESS)
         run_locally(qp, wqe);
-    wqe->first_psn = requester->next_psn;
-    requester->next_psn = psn_add(requester->next_psn, wqe->psn_count);
-    requester->started++;
+    count_barred_short_cut(qp, wqe);
+    take_psns(requester, wqe);
     requester->responses_due += has_response;
-    if (is_oldest || !may_take_short_cut(qp, wqe))
-        requester->barred_short_cuts = 0;
-    else if (requester->barred_short_cuts < BARRED_BEFORE_DRAINING)
-        requester->barred_short_cuts++;
     requester->copying = is_oldest && wqe->length > 0 && may_take_short_cut(qp, wqe) &&
                          !HOOK_ANY(bars_short_cut, qp, wqe);
     return true;
@@ -164,13 +138,9 @@ static ALWAYS_INLINE void make_request(struct packet *packet, const struct qp *q
 
 static ALWAYS_INLINE void mark_last(struct packet *packet, const struct send_wqe *wqe)
 {
-    packet->flags |= PACKET_LAST;
-    if (opcode_has_immediate(wqe->opcode) || wqe->opcode == IBV_WR_SEND_WITH_INV) {
-        packet->flags |= wqe->opcode == IBV_WR_SEND_WITH_INV ? PACKET_INVALIDATE : PACKET_IMMEDIATE;
+    packet->flags |= PACKET_LAST | last_packet_flags(wqe);
+    if (packet->flags & (PACKET_IMMEDIATE | PACKET_INVALIDATE))
         packet->immediate = wqe->immediate;
-    }
-    if (wqe->flags & IBV_SEND_SOLICITED)
-        packet->flags |= PACKET_SOLICITED;
 }
 
 static COLD bool handle_send_error(struct qp *qp, int error)
@@ -305,28 +275,6 @@ static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
     return send_packet(qp, &packet, buffers.pieces, buffers.count);
 }
 
-static void finish_short_cut(struct qp *qp, struct send_wqe *wqe)
-{
-    struct requester *requester = &qp->requester;
-    if (qp_is_reliable(qp) && !requester->skipping) {
-        requester->skipping = true;
-        requester->skipped_from = wqe->first_psn;
-    }
-    /* The target takes no part, so we count for its port too. */
-    struct port_counters *far = qp->counters;
-    if (qp->path.dest_port < MAX_DEVICES)
-        far += qp->path.dest_port - qp->port->index;
-    if (opcode_has_response(wqe->opcode)) {
-        wqe->responded = true;
-        requester->responses_due--;
-        qp->counters->received_bytes += wqe->length;
-        far->taken_bytes += wqe->length;
-    } else {
-        qp->counters->sent_bytes += wqe->length;
-        far->placed_bytes += wqe->length;
-    }
-}
-
 /* By the fastest way that the link has. Returns whether all of `buffers` was moved. */
 static bool move_chunk(struct qp *qp, struct send_wqe *wqe, const struct packet *packet,
                        struct buffers *buffers)
@@ -413,7 +361,7 @@ static bool transmit(struct qp *qp, struct send_wqe *wqe, uint32_t *copy_allowan
                : send_fragments(qp, wqe);
 }
 
-void requester_run(struct qp *qp)
+NOINLINE void requester_run_in_full(struct qp *qp)
 {
     struct requester *requester = &qp->requester;
     struct work_queue *queue = qp->driver.send_queue;

@@ -37,13 +37,26 @@ struct requester {
     uint8_t responses_due;
     uint8_t retries, rnr_retries; /* used since the last progress */
     uint8_t wait;                 /* enum requester_wait */
+    uint32_t plain_bytes;         /* the most that the short path takes; 0 while it is closed */
     struct timer timer;
+    struct packet plain_header; /* of a whole SEND */
 };
 
-/* requester.c */
+/* requester_plain.c */
+
+/* Call when the QP changes its state, goes back or starts to wait. */
+static inline void requester_leave_plain_path(struct requester *requester)
+{
+    requester->plain_bytes = 0;
+}
 
 /* Sends what it can. */
 void requester_run(struct qp *qp);
+
+/* requester.c */
+
+/* The same, for any request. */
+void requester_run_in_full(struct qp *qp);
 
 /* The memory of part of a WQE. On failure it marks the WQE and returns false. */
 bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,

@@ -1,6 +1,6 @@
 #include "core/requester.h"
 
-#include "core/qp.h"
+#include "core/requester_steps.h"
 #include "model/driver.h"
 
 enum { RETRY_FOR_EVER = 7 };
@@ -12,16 +12,6 @@ static uint64_t rnr_delay(unsigned code)
     code = code % 32 ? code % 32 : 32;
     uint64_t tens = code == 1 ? 1 : (UINT64_C(2) + code % 2) << (code / 2 - 1);
     return tens * 10 * MICROSECOND;
-}
-
-static bool has_outstanding(const struct qp *qp)
-{
-    return qp->driver.send_queue->finished != qp->requester.started;
-}
-
-static struct send_wqe *oldest_wqe(const struct qp *qp)
-{
-    return send_wqe_at(qp->driver.send_queue, qp->driver.send_queue->finished);
 }
 
 /* An iWARP READ ends as an incoming message, so its entry is made even if it is not signaled. */
@@ -70,7 +60,7 @@ static bool is_done(const struct requester *requester, const struct send_wqe *ol
     return psn_distance(oldest->first_psn, requester->acked_psn) >= oldest->psn_count;
 }
 
-void requester_retire(struct qp *qp)
+FLATTEN NOINLINE void requester_retire(struct qp *qp)
 {
     struct requester *requester = &qp->requester;
     while (has_outstanding(qp)) {
@@ -103,7 +93,7 @@ static void note_progress(struct requester *requester)
 }
 
 /* Acknowledges every PSN before `psn`. Returns false if that is behind us or has not been sent. */
-static bool acknowledge_before(struct qp *qp, uint32_t psn)
+static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
 {
     struct requester *requester = &qp->requester;
     const struct send_window *window = qp->route.window;
@@ -134,6 +124,7 @@ static bool find_position(const struct qp *qp, uint32_t psn, uint32_t *position)
 void requester_go_back(struct qp *qp, uint32_t position, uint32_t psn)
 {
     const struct send_wqe *wqe = send_wqe_at(qp->driver.send_queue, position);
+    requester_leave_plain_path(&qp->requester);
     qp->route.link->ops->forget(&qp->route);
     if (qp->route.window)
         send_window_go_back(qp->route.window, psn);
@@ -203,6 +194,7 @@ void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanosecond
     /* On a lossy link, waiting for an answer is nothing unusual until it has been in vain. */
     if (!qp->route.window || wait != WAITING_FOR_ANSWER || qp->route.window->silences > 0)
         publish_wait(qp, wait);
+    requester_leave_plain_path(&qp->requester);
     qp->requester.wait = (uint8_t)wait;
     qp_start_timer(qp, &qp->requester.timer, nanoseconds);
 }
@@ -288,7 +280,7 @@ static bool on_refusal(struct qp *qp, struct answer answer)
     }
 }
 
-void requester_on_answer(struct qp *qp, struct answer answer)
+static NOINLINE void on_any_answer(struct qp *qp, struct answer answer)
 {
     if (UNLIKELY(!qp_can_send(qp) || !qp_is_reliable(qp)))
         return;
@@ -307,6 +299,34 @@ void requester_on_answer(struct qp *qp, struct answer answer)
     else if (UNLIKELY(lost) && qp_can_send(qp))
         requester_on_loss(qp);
     requester_run(qp);
+}
+
+/* Most of a stream is not signaled, and ends with nothing to report. */
+static void pass_silent_wqes(struct qp *qp)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    uint32_t position = queue->finished;
+    for (; position != qp->requester.next; position++) {
+        const struct send_wqe *wqe = send_wqe_at(queue, position);
+        if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS ||
+            opcode_has_response(wqe->opcode) || !is_done(&qp->requester, wqe))
+            break;
+    }
+    queue->finished = position;
+}
+
+void requester_on_answer(struct qp *qp, struct answer answer)
+{
+    if (UNLIKELY(qp->requester.plain_bytes == 0 || hooks_are_on() ||
+                 answer.kind != ANSWER_ACCEPTED)) {
+        on_any_answer(qp, answer);
+        return;
+    }
+    acknowledge_before(qp, answer.psn + 1);
+    pass_silent_wqes(qp);
+    requester_retire(qp);
+    if (qp->requester.next != qp->driver.send_queue->posted)
+        requester_run(qp);
 }
 
 static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,

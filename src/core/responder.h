@@ -26,6 +26,9 @@ struct responder {
     bool psn_is_agreed;
     bool refusing; /* a refusal has gone out: drop all until the refused request comes again */
 
+    bool predicts; /* see responder_plain.c */
+    uint64_t predicted_ends;
+
     /* The message that is coming in. */
     bool in_message;
     uint8_t opcode;
@@ -47,6 +50,14 @@ struct responder {
 
 #define ACCEPTED ((struct answer){.kind = ANSWER_ACCEPTED})
 #define DROPPED ((struct answer){.kind = ANSWER_NONE})
+
+/* responder_plain.c */
+
+/* Call after responder_on_request(). */
+void responder_predict(struct qp *qp, const struct packet *packet, struct answer answer);
+
+/* For any packet that names the QP. Returns whether it has been carried out. */
+bool responder_take_plain(struct qp *qp, const struct packet *packet, const void *payload);
 
 /* responder.c: order and form */
 

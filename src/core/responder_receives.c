@@ -1,7 +1,7 @@
 /* The responder's use of receives. */
 #include "core/responder.h"
 
-#include "core/qp.h"
+#include "core/responder_steps.h"
 #include "core/window.h"
 #include "link/grh.h"
 
@@ -10,21 +10,6 @@
  * spare keeps up with. So while completions wait to be polled, messages wait too, for a time. */
 #define HOLD_PERIOD MILLISECOND
 enum { MAX_HOLDS = 250 };
-
-static bool take_receive(struct qp *qp)
-{
-    struct responder *responder = &qp->responder;
-    struct qp *sink = responder->sink;
-    const struct work_queue *queue = sink->driver.recv_queue;
-    if (responder->has_receive)
-        return true;
-    if (UNLIKELY(queue->finished == queue->posted))
-        return false;
-    responder->receive = sink->srq ? srq_take(sink->srq) : queue->finished;
-    responder->has_receive = true;
-    responder->holds = 0;
-    return true;
-}
 
 static void on_hold_timer(struct timer *timer)
 {
@@ -52,38 +37,6 @@ static struct answer lack_receive(struct qp *qp, const struct packet *packet)
     if (!timer_is_running(&responder->hold_timer))
         qp_start_timer(qp, &responder->hold_timer, HOLD_PERIOD);
     return (struct answer){.kind = ANSWER_LATER};
-}
-
-/* Takes `completion` with its status and, on success, what the message brought. */
-static void complete_receive(struct qp *qp, struct completion *completion)
-{
-    struct responder *responder = &qp->responder;
-    struct qp *sink = responder->sink;
-    completion->qp = &sink->driver;
-    completion->xrc_qpn = sink == qp ? 0 : qp->driver.qpn;
-    completion->index = responder->receive;
-    completion->cookie = recv_wqe_at(sink->driver.recv_queue, responder->receive)->cookie;
-    responder->has_receive = false;
-    if (!sink->srq)
-        sink->driver.recv_queue->finished++;
-    cq_complete(sink->driver.recv_cq, completion);
-}
-
-static struct completion arrival(const struct qp *qp, const struct packet *packet, uint32_t length)
-{
-    uint8_t flags = packet->flags & PACKET_INVALIDATE ? IBV_WC_WITH_INV : 0;
-    if (packet->flags & PACKET_IMMEDIATE)
-        flags = IBV_WC_WITH_IMM;
-    return (struct completion){
-        .solicited = packet->flags & PACKET_SOLICITED,
-        .opcode = packet->opcode == PACKET_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-        .flags = flags,
-        .sl = qp->path.sl,
-        .slid = qp->path.dlid,
-        .length = length,
-        .immediate = flags ? packet->immediate : 0,
-        .source_qpn = packet->source_qpn,
-    };
 }
 
 static COLD struct answer fail_receive(struct qp *qp, const struct packet *packet,

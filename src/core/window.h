@@ -29,10 +29,15 @@ struct window_user {
 bool window_bind(struct window_user user, const struct window_binding *binding);
 bool window_invalidate(struct window_user user, uint32_t key, bool by_peer);
 
+static inline bool has_windows(const struct adapter *adapter)
+{
+    return atomic_load_explicit(&adapter->window_count, memory_order_relaxed) > 0;
+}
+
 /* Brackets remote accesses. It costs nothing in a process that has no windows. */
 static inline bool windows_hold(struct adapter *adapter)
 {
-    bool any = atomic_load_explicit(&adapter->window_count, memory_order_relaxed) > 0;
+    bool any = has_windows(adapter);
     if (UNLIKELY(any))
         lock_acquire(&adapter->window_lock);
     return any;

@@ -29,8 +29,8 @@ int doorbell_sleep(struct doorbell *doorbell, uint32_t wakeups, uint32_t bits)
 
 void doorbell_wake(struct doorbell *doorbell, uint32_t bits)
 {
-    /* Release [wakeups], pairs with doorbell_wakeups(). */
-    atomic_fetch_add_explicit(&doorbell->wakeups, 1, memory_order_release);
+    /* Release [wakeups], pairs with doorbell_prepare_sleep(). */
+    atomic_fetch_add_explicit(&doorbell->wakeups, WAKEUP_STRIDE, memory_order_release);
     syscall(SYS_futex, &doorbell->wakeups, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
 }
 

@@ -3,9 +3,13 @@
  * Each shard publishes a watch word. WATCH_POLLING says that a thread will look by itself. Any
  * other value says whom to wake, and is new each time. A sleeper publishes the word, fences and
  * looks again. A waker publishes its work, fences, reads the word and wakes once for each value.
- * Wakers never write the word, so one that is stopped halfway cannot mislead another. */
+ * Wakers never write the word, so one that is stopped halfway cannot mislead another.
+ *
+ * A shard that has been polled for a while also says that it is steady. A waker that sees this may
+ * leave out its fence, because the shard makes a heavy one when it takes the word back. */
 #pragma once
 
+#include "base/heavy_fence.h"
 #include "fabric/peer.h"
 
 enum watcher { WATCH_POLLING, WATCH_SERVICE, WATCH_WAITERS };
@@ -14,6 +18,32 @@ enum { WATCHER_BITS = 2, WATCHER_MASK = (1 << WATCHER_BITS) - 1 };
 static inline uint32_t watch_word(enum watcher watcher, uint32_t epoch)
 {
     return epoch << WATCHER_BITS | watcher;
+}
+
+static inline bool shard_is_steady(const struct published_shard *shard)
+{
+    /* Fence [steady], pairs with shard_end_steadiness(). Acquire, pairs with the next function. */
+    light_fence();
+    return atomic_load_explicit(&shard->steady, memory_order_acquire);
+}
+
+/* Returns whether that is a change. */
+static inline bool shard_begin_steadiness(struct published_shard *shard)
+{
+    if (shard_is_steady(shard) || !heavy_fence_is_available())
+        return false;
+    /* Release [steady]: what we withdrew while peers were fencing stays withdrawn. */
+    atomic_store_explicit(&shard->steady, true, memory_order_release);
+    return true;
+}
+
+static inline void shard_end_steadiness(struct published_shard *shard)
+{
+    if (LIKELY(!shard_is_steady(shard)))
+        return;
+    atomic_store_explicit(&shard->steady, false, memory_order_relaxed);
+    /* Fence [steady], pairs with shard_is_steady(). */
+    heavy_fence();
 }
 
 /* The page of a member that its peers may write. Nothing in it is more than a hint. */
@@ -28,11 +58,16 @@ struct doorbell {
 /* Tells a shard that a lane of `member`, which it may not be polling, has news. */
 void doorbell_ring(struct doorbell *doorbell, unsigned shard, uint32_t member);
 
+/* Every peer can write the futex. With steps of this size, a stray store hardly ever puts back the
+ * value that a waiter is about to sleep on. */
+#define WAKEUP_STRIDE 0x61c88647U
+
 /* Waiters sleep for a set of bits: one for each shard, and above those, bits of their own. */
-static inline uint32_t doorbell_wakeups(const struct doorbell *doorbell)
+static inline uint32_t doorbell_prepare_sleep(struct doorbell *doorbell)
 {
     /* Acquire [wakeups], pairs with doorbell_wake(). */
-    return atomic_load_explicit(&doorbell->wakeups, memory_order_acquire);
+    return atomic_fetch_add_explicit(&doorbell->wakeups, WAKEUP_STRIDE, memory_order_acquire) +
+           WAKEUP_STRIDE;
 }
 
 /* Sleeps unless there has been a wake-up since `wakeups` was read. Like read(), it is a

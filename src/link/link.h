@@ -75,6 +75,12 @@ enum direct_result {
     DIRECT_FAULTED, /* the target's memory has been cut away under its region */
 };
 
+/* Where a packet and its payload are to be built. */
+struct packet_place {
+    struct packet *packet;
+    void *payload;
+};
+
 struct link_ops {
     /* Prepares the route, unless it is connected, and withdraws the requests of its earlier
      * connections that have not arrived. An absent destination is no error here. Returns 0
@@ -90,6 +96,10 @@ struct link_ops {
     /* Optional. Where the next send() of `length` bytes will put them, or NULL if that is not
      * known. Bytes that are there already are not copied again. */
     void *(*payload_place)(struct route *route, uint32_t length);
+    /* In place of send() and flush(), for a reliable request of one PSN on a route without a
+     * window. Reserving changes nothing, and gives a NULL packet if send() has to be used. */
+    struct packet_place (*reserve)(struct route *route, uint32_t length);
+    void (*commit)(struct route *route, uint32_t length, uint32_t psn);
     /* Ends a run of sends, which may be held back until then. */
     void (*flush)(struct route *route);
     /* Sends a PACKET_ANSWER, for which there is always room. */

@@ -141,6 +141,14 @@ static inline void packet_set_srq(struct packet *packet, uint32_t number)
     packet->srq_high = (uint8_t)(number >> 16);
 }
 
+/* Both QP numbers and the port, as one word to compare. */
+static inline uint64_t packet_ends(const struct packet *packet)
+{
+    uint64_t ends;
+    memcpy(&ends, (const char *)packet + offsetof(struct packet, psn) - sizeof ends, sizeof ends);
+    return ends;
+}
+
 static inline bool packet_is_for_port(const struct packet *packet, unsigned port)
 {
     return packet->dest_port == port || packet->dest_port == ANY_PORT;

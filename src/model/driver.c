@@ -1,12 +1,12 @@
 #include "model/driver.h"
 
-int post_srq_recv_checked(struct work_queue *queue, struct ibv_recv_wr *wr,
-                          struct ibv_recv_wr **bad)
+FLATTEN int post_srq_recv_checked(struct work_queue *queue, struct ibv_recv_wr *wr,
+                                  struct ibv_recv_wr **bad)
 {
     return POST_CHAIN(append_recv, queue, wr, bad);
 }
 
-int post_recv_checked(struct model_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+FLATTEN int post_recv_checked(struct model_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     if (UNLIKELY(qp->state == IBV_QPS_RESET || qp->recv_queue->shared))
         return refuse_receives(wr, bad, -EINVAL);

@@ -38,6 +38,10 @@ static inline uint32_t opcodes_on(const struct model *model, enum ibv_qp_type ty
 /* Whether the opcode suits the QP, and a datagram has an address. */
 static inline bool request_suits_qp(const struct model_qp *qp, const struct ibv_send_wr *wr)
 {
+    /* Every adapter has these. */
+    if (LIKELY(qp->type == IBV_QPT_RC &&
+               (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE)))
+        return true;
     return (unsigned)wr->opcode < (wr->send_flags & SEND_FROM_BUILDER ? 32 : WR_FLUSH) &&
            (opcodes_on(qp->model, qp->type) & BIT_FOR(wr->opcode)) &&
            (qp->type != IBV_QPT_UD || wr->wr.ud.ah);
@@ -47,7 +51,8 @@ static inline bool request_suits_qp(const struct model_qp *qp, const struct ibv_
 static inline unsigned wqe_flags(const struct model_qp *qp, const struct ibv_send_wr *wr)
 {
     unsigned flags = wr->send_flags | (qp->signal_all ? IBV_SEND_SIGNALED : 0);
-    return opcode_has_response(wr->opcode) ? flags & ~IBV_SEND_INLINE : flags;
+    return (flags & IBV_SEND_INLINE) && opcode_has_response(wr->opcode) ? flags & ~IBV_SEND_INLINE
+                                                                        : flags;
 }
 
 static inline bool has_too_many_sges(const struct work_queue *queue, int count)
@@ -57,7 +62,7 @@ static inline bool has_too_many_sges(const struct work_queue *queue, int count)
 
 static inline bool inline_is_too_long(const struct model_qp *qp, const struct ibv_send_wr *wr)
 {
-    return (wqe_flags(qp, wr) & IBV_SEND_INLINE) &&
+    return UNLIKELY(wr->send_flags & IBV_SEND_INLINE) && !opcode_has_response(wr->opcode) &&
            sge_list_length(wr->sg_list, (uint32_t)wr->num_sge) > qp->send_queue->max_inline;
 }
 

@@ -53,6 +53,10 @@ struct work_queue *work_queue_init(void *memory, const struct work_queue *layout
 
 static void copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
 {
+    if (LIKELY(count == 1)) {
+        *to = *from;
+        return;
+    }
     /* Lists are short, and the compiler would otherwise call memcpy. */
     for (uint32_t i = 0; i < count; i++) {
         to[i] = from[i];
@@ -69,6 +73,15 @@ static void copy_inline_data(char *to, const struct ibv_sge *from, uint32_t coun
     }
 }
 
+static NOINLINE void copy_list(struct send_wqe *wqe, const struct ibv_sge *sges)
+{
+    wqe->length = (uint32_t)min_u64(sge_list_length(sges, wqe->sge_count), UINT32_MAX);
+    if (wqe->flags & IBV_SEND_INLINE)
+        copy_inline_data((char *)wqe->sges, sges, wqe->sge_count);
+    else
+        copy_sges(wqe->sges, sges, wqe->sge_count);
+}
+
 static void copy_binding(struct window_binding *binding, const struct ibv_send_wr *wr)
 {
     const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
@@ -82,8 +95,8 @@ static void copy_binding(struct window_binding *binding, const struct ibv_send_w
     };
 }
 
-static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
-                             enum ibv_qp_type type)
+static NOINLINE void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
+                                      enum ibv_qp_type type)
 {
     if (type == IBV_QPT_UD) {
         wqe->datagram.path = CONTAINER_OF(wr->wr.ud.ah, struct model_ah, ibv)->path;
@@ -100,9 +113,6 @@ static void copy_destination(struct send_wqe *wqe, const struct ibv_send_wr *wr,
         wqe->remote.key = wr->wr.atomic.rkey;
         wqe->remote.compare_add = wr->wr.atomic.compare_add;
         wqe->remote.swap = wr->wr.atomic.swap;
-    } else {
-        wqe->remote.address = wr->wr.rdma.remote_addr;
-        wqe->remote.key = wr->wr.rdma.rkey;
     }
 }
 
@@ -110,21 +120,29 @@ void send_queue_append(struct work_queue *queue, const struct ibv_send_wr *wr, u
                        unsigned flags, enum ibv_qp_type type)
 {
     struct send_wqe *wqe = send_wqe_at(queue, queue->posted++);
+    const struct ibv_sge *sges = wr->sg_list;
+    uint32_t count = (uint32_t)wr->num_sge;
     wqe->cookie = cookie;
     wqe->opcode = (uint8_t)wr->opcode;
     wqe->flags = (uint8_t)flags;
-    wqe->sge_count = (uint32_t)wr->num_sge;
-    wqe->length = (uint32_t)min_u64(sge_list_length(wr->sg_list, wqe->sge_count), UINT32_MAX);
-    wqe->immediate = wr->imm_data;
-    wqe->srq_number = wr->qp_type.xrc.remote_srqn;
     wqe->status = IBV_WC_SUCCESS;
     wqe->fault = 0;
     wqe->responded = wqe->reported = false;
-    copy_destination(wqe, wr, type);
-    if (flags & IBV_SEND_INLINE)
-        copy_inline_data((char *)wqe->sges, wr->sg_list, wqe->sge_count);
-    else
-        copy_sges(wqe->sges, wr->sg_list, wqe->sge_count);
+    wqe->sge_count = count;
+    wqe->immediate = wr->imm_data;
+    wqe->srq_number = wr->qp_type.xrc.remote_srqn;
+    if (LIKELY(count == 1 && !(flags & IBV_SEND_INLINE))) {
+        wqe->length = sges->length;
+        *wqe->sges = *sges;
+    } else {
+        copy_list(wqe, sges);
+    }
+    if (LIKELY(type != IBV_QPT_UD && wr->opcode <= IBV_WR_RDMA_READ)) {
+        wqe->remote.address = wr->wr.rdma.remote_addr;
+        wqe->remote.key = wr->wr.rdma.rkey;
+    } else {
+        copy_destination(wqe, wr, type);
+    }
 }
 
 void recv_queue_append(struct work_queue *queue, const struct ibv_recv_wr *wr, uint64_t cookie)

@@ -173,6 +173,11 @@ static inline bool opcode_has_response(unsigned opcode)
     return opcode == IBV_WR_RDMA_READ || opcode_is_atomic(opcode);
 }
 
+static inline bool opcode_is_write(unsigned opcode)
+{
+    return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
 static inline bool opcode_has_immediate(unsigned opcode)
 {
     return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;

@@ -19,7 +19,7 @@ mtype = { nobody, application, service };
 
 /* Shared between the processes. */
 byte published, watch = FOR_SERVICE, wakeups;
-bool socket_readable;
+bool socket_readable, steady;
 byte buffered_published, buffered_watch = FOR_SERVICE;
 
 /* The peer's own. */
@@ -50,10 +50,14 @@ active proctype peer()
     do
     :: buffered_published < MESSAGES ->
         buffered_published++;
+        if
+        :: steady -> word = POLLING
+        :: else ->
 #ifndef WITHOUT_WAKERS_FENCE
-        published = buffered_published;
+            published = buffered_published;
 #endif
-        word = watch;
+            word = watch
+        fi;
         if
         :: word != POLLING && word != woken ->
             woken = word;
@@ -91,6 +95,19 @@ inline work(worked)
     fi
 }
 
+/* shard_end_steadiness(). The heavy fence drains the peer's store buffer. */
+inline end_steadiness()
+{
+    if
+    :: steady ->
+        steady = false;
+#ifndef WITHOUT_HEAVY_FENCE
+        published = buffered_published
+#endif
+    :: else
+    fi
+}
+
 inline attend(who)
 {
     atomic { attendant = who; buffered_watch = POLLING }
@@ -99,6 +116,7 @@ inline attend(who)
 /* engine_rest(). The real epoch does not repeat; here it skips those that the peer holds. */
 inline rest(worked)
 {
+    end_steadiness();
     atomic {
         attendant = nobody;
 #ifndef WITHOUT_NEW_EPOCH
@@ -179,6 +197,7 @@ active proctype application_thread()
             if
             :: take_lease()
             :: polls_moved = true
+            :: atomic { attendant == application -> polls_moved = true; steady = true } /* a review */
             fi;
             work(worked);
             locked = false

@@ -30,7 +30,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
     return as_errno(cq_destroy(cq_of(cq)));
 }
 
-static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+FLATTEN static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
     return UNLIKELY(num_entries < 0) ? -EINVAL : cq_poll(cq_of(cq), num_entries, wc, NULL);
 }

@@ -137,12 +137,12 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
     return as_errno(srq_destroy(srq_of(srq)));
 }
 
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+FLATTEN static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
     return as_errno(qp_post_send(qp_of(qp), wr, bad_wr));
 }
 
-static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+FLATTEN static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
     return as_errno(qp_post_recv(qp_of(qp), wr, bad_wr));
 }

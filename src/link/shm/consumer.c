@@ -2,83 +2,98 @@
 
 enum { PACKETS_PER_DRAIN = 32 };
 
-static void publish_receipt(struct lane *lane, bool awaited)
+static NOINLINE void announce_receipt(struct lane *lane, bool awaited)
 {
     struct ring *ring = lane->in.ring;
-    /* Release [receipt], pairs with producer_read_receipt(). */
-    atomic_store_explicit(&ring->receipt, receipt_make(lane->in.taken, lane->in.refused),
-                          memory_order_release);
     if (!awaited) {
         /* Fence [room], pairs with make_room(). */
         atomic_thread_fence(memory_order_seq_cst);
         if (!atomic_load_explicit(&ring->wants_room, memory_order_relaxed))
             return;
     }
-    lane_announce(lane, &ring->producer_polls);
+    lane_alert(lane, &ring->producer_polls);
+}
+
+static ALWAYS_INLINE void publish_receipt(struct lane *lane, bool awaited)
+{
+    struct ring *ring = lane->in.ring;
+    /* Release [receipt], pairs with producer_read_receipt(). */
+    atomic_store_explicit(&ring->receipt, receipt_make(lane->in.taken, lane->in.refused),
+                          memory_order_release);
+    if (UNLIKELY(!lane_is_watched(lane, &ring->producer_polls)))
+        announce_receipt(lane, awaited);
+}
+
+/* Returns false if the packet stays in the ring. */
+static NOINLINE bool note_refusal(struct consumer *in, const struct packet *packet,
+                                  struct answer answer)
+{
+    if (answer.kind == ANSWER_LATER) {
+        in->aged_until = in->taken + RING_SLOTS;
+        in->has_aged = true;
+        return false;
+    }
+    if (packet_expects_answer(packet)) {
+        in->ring->refusals[in->taken % RING_SLOTS] = (struct refusal){in->taken + 1, answer};
+        in->refused++;
+    }
+    return true;
+}
+
+static COLD uint32_t receipt_for_aged_slot(struct lane *lane, uint32_t receipt)
+{
+    lane->in.has_aged = lane->in.taken != lane->in.aged_until;
+    return lane->out.ring ? producer_read_receipt(&lane->out) : receipt;
 }
 
 /* Hands the next packet to the client. Returns false if it stays in the ring. */
-static bool deliver(struct lane *lane, struct packet *packet)
+static ALWAYS_INLINE bool deliver(struct lane *lane, struct packet *packet)
 {
     struct consumer *in = &lane->in;
-    const struct slot *slot = &in->ring->slots[in->taken % RING_SLOTS];
-    uint32_t receipt = slot->receipt;
-    *packet = slot->packet;
+    uint32_t receipt = in->next->receipt;
+    *packet = in->next->packet;
     /* The peer can still write the slot: from here on, only the copies may be read. */
     atomic_signal_fence(memory_order_seq_cst);
     if (UNLIKELY(packet->length > FRAGMENT_BYTES ||
-                 qpn_shard(packet->dest_qpn) != lane->home->index ||
-                 qpn_member(packet->source_qpn) != lane->peer->member)) {
+                 (packet_ends(packet) & in->ends_mask) != in->ends)) {
         lane_break(lane, "it sent a malformed packet");
         return false;
     }
 
     /* Whatever this packet replies to completes before it is delivered. */
-    if (UNLIKELY(in->aged_slots > 0) && lane->out.ring)
-        receipt = producer_read_receipt(&lane->out);
-    producer_reap(lane, receipt);
+    if (UNLIKELY(in->has_aged))
+        receipt = receipt_for_aged_slot(lane, receipt);
+    if (receipt_taken_from(receipt, lane->out.reaped) != 0)
+        producer_reap(lane, receipt);
 
-    uint32_t bulk_end = in->bulk_end;
-    const char *payload = slot->payload;
+    const char *payload = in->next->payload;
     if (packet->length > SLOT_PAYLOAD_BYTES)
-        payload = in->ring->bulk + bulk_place(&bulk_end, packet->length);
-    struct link_client *client = lane->home->link->link.client;
-    struct answer answer = client->receive(client, packet, payload);
-    if (UNLIKELY(answer.kind != ANSWER_ACCEPTED)) {
-        if (answer.kind == ANSWER_LATER) {
-            in->aged_slots = RING_SLOTS;
-            return false;
-        }
-        if (packet_expects_answer(packet)) {
-            in->ring->refusals[in->taken % RING_SLOTS] = (struct refusal){in->taken + 1, answer};
-            in->refused++;
-        }
-    }
-    in->bulk_end = bulk_end;
-    in->taken++;
-    in->aged_slots -= in->aged_slots > 0;
+        payload = in->ring->bulk + bulk_place(&(uint32_t){in->bulk_end}, packet->length);
+    struct answer answer = in->client->receive(in->client, packet, payload);
+    if (UNLIKELY(answer.kind != ANSWER_ACCEPTED) && !note_refusal(in, packet, answer))
+        return false;
+    if (packet->length > SLOT_PAYLOAD_BYTES)
+        bulk_place(&in->bulk_end, packet->length);
+    in->next = &in->ring->slots[++in->taken % RING_SLOTS];
     return true;
 }
 
 bool consumer_drain(struct lane *lane, const struct poll_request *request)
 {
     uint32_t first = lane->in.taken;
-    uint32_t published = first;
     bool awaited = false;
     struct packet packet;
     while (deliver(lane, &packet)) {
         awaited |= packet_expects_answer(&packet);
-        /* Give large fragments' room back at once, so that both sides copy at the same time. */
-        if (packet.length == FRAGMENT_BYTES) {
-            publish_receipt(lane, awaited);
-            published = lane->in.taken;
-            awaited = false;
-        }
         if (poll_has_enough(request) || lane->in.taken - first == PACKETS_PER_DRAIN ||
             !consumer_has_packet(&lane->in))
             break;
+        /* Give large fragments' room back at once, so that both sides copy at the same time. */
+        if (UNLIKELY(packet.length == FRAGMENT_BYTES))
+            publish_receipt(lane, awaited);
     }
-    if (published != lane->in.taken)
-        publish_receipt(lane, awaited);
-    return lane->in.taken != first;
+    if (UNLIKELY(lane->in.taken == first))
+        return false;
+    publish_receipt(lane, awaited);
+    return true;
 }

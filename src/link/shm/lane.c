@@ -22,6 +22,31 @@ static struct ring *map_ring(int fd)
     return shared_memory_map(fd, 0, sizeof(struct ring), PROT_READ | PROT_WRITE);
 }
 
+static const struct published_shard never_steady;
+static const struct slot never_filled;
+
+void lane_note_ready(struct lane *lane)
+{
+    lane->peer_state = PEER_READY;
+    if (heavy_fence_is_available())
+        lane->watched = &lane->peer->published->shards[lane->peer_shard];
+}
+
+NOINLINE void lane_alert(struct lane *lane, const _Atomic uint32_t *peer_polls)
+{
+    /* Fence [sleep], pairs with engine_rest() and sweep(): they see our news, or we their flags. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (UNLIKELY(!atomic_load_explicit(peer_polls, memory_order_relaxed)))
+        doorbell_ring(lane->peer->doorbell, lane->peer_shard, lane->peer->self->roster.member);
+    wake_if_asleep(lane->peer, lane->peer_shard, &lane->woken);
+}
+
+static uint64_t ends_of(unsigned shard_here, uint32_t member_there)
+{
+    return packet_ends(&(struct packet){.dest_qpn = qpn_make(0, shard_here, 0) & QPN_MASK,
+                                        .source_qpn = qpn_make(member_there, 0, 0) & QPN_MASK});
+}
+
 /* Takes over the reference to `peer`. An earlier holder of its number may still have a lane here,
  * which closes when it has been drained. */
 static struct lane *find_or_create(struct shm_shard *shard, struct peer *peer, unsigned peer_shard)
@@ -40,7 +65,16 @@ static struct lane *find_or_create(struct shm_shard *shard, struct peer *peer, u
     lane->peer = peer;
     lane->peer_shard = peer_shard;
     lane->is_loop = peer->member == shard->link->member->roster.member;
-    lane->peer_state = peer_state(peer) == PEER_READY ? PEER_READY : PEER_GREETING;
+    lane->peer_state = PEER_GREETING;
+    lane->watched = &never_steady;
+    lane->in = (struct consumer){
+        .next = &never_filled,
+        .client = shard->link->link.client,
+        .ends = ends_of(shard->index, peer->member),
+        .ends_mask = ends_of(SHARD_COUNT - 1, MEMBER_SLOTS - 1),
+    };
+    if (peer_state(peer) == PEER_READY)
+        lane_note_ready(lane);
     lane->copy_way = shard->link->member->published->copy_way;
     list_init(&lane->on_hot);
     list_init(&lane->routes);
@@ -67,6 +101,7 @@ static int open_outgoing_ring(struct lane *lane)
         return error;
     }
     lane->out.ring = ring;
+    lane->out.next = ring->slots;
     lane_set_hot(lane, true);
     return 0;
 }
@@ -138,6 +173,7 @@ static void adopt(struct shm_shard *shard, const struct offer *offer)
     struct lane *lane = find_or_create(shard, offer->peer, offer->peer_shard);
     if (lane && !lane->in.ring) {
         lane->in.ring = offer->ring;
+        lane->in.next = offer->ring->slots;
         atomic_store_explicit(&offer->ring->attached, true, memory_order_relaxed);
         lane_set_hot(lane, true);
         return;

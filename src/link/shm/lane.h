@@ -19,16 +19,13 @@ struct sent_slot {
 
 struct producer {
     struct ring *ring;
+    struct slot *next;
     uint32_t filled, reaped; /* free-running slot positions */
     uint32_t awaited;        /* the position after the last slot that wants an answer */
     uint32_t bulk_end, bulk_reaped;
     uint16_t refusals_seen;
     bool unannounced; /* slots have been filled since the last flush */
     bool stalled;     /* see give_up() */
-    /* Polls to go before we read the receipt ourselves. In a conversation the reply brings it, and
-     * leaving its cache line alone saves the peer a miss on the way to replying. */
-    uint32_t patience;
-    uint32_t taken_at_last_send;
     struct bulk_copier copier;
     struct list waiting_routes;
     struct list waiting_answers;
@@ -37,8 +34,14 @@ struct producer {
 
 struct consumer {
     struct ring *ring;
+    const struct slot *next; /* one that is never filled, unless there is a ring to read */
     uint32_t taken, refused;
-    uint32_t aged_slots; /* may have waited so long that their receipts have wrapped */
+    struct link_client *client;
+    uint64_t ends,
+        ends_mask; /* what packet_ends() must say of the shard here and the member there */
+    /* The slots before this may have waited so long that their receipts have wrapped. */
+    bool has_aged;
+    uint32_t aged_until;
     uint32_t bulk_end;
     uint32_t withdrawals_told; /* of our files */
 };
@@ -47,7 +50,8 @@ struct lane {
     struct list on_hot;
     struct shm_shard *home;
     struct peer *peer;
-    enum peer_state peer_state; /* as of the last poll */
+    enum peer_state peer_state;            /* as of the last poll */
+    const struct published_shard *watched; /* the peer's, if its heavy fences reach us */
     unsigned peer_shard;
     uint32_t woken;   /* see wake_if_asleep() */
     bool used_lately; /* since the last sweep */
@@ -91,28 +95,38 @@ void lane_disconnect_route(struct route *route);
 ring_offered_fn lane_queue_offer;
 void lane_adopt_offers(struct shm_shard *shard);
 void lane_close(struct lane *lane);
+void lane_note_ready(struct lane *lane);
 void lane_set_hot(struct lane *lane, bool hot);
 COLD void lane_break(struct lane *lane, const char *why);
 
 /* Call after publishing slots or a receipt. `peer_polls` is the peer's flag in that ring. */
+static inline bool lane_is_watched(const struct lane *lane, const _Atomic uint32_t *peer_polls)
+{
+    /* If `peer_polls` is out of date, a sweep makes up for it. */
+    return LIKELY(shard_is_steady(lane->watched)) &&
+           LIKELY(atomic_load_explicit(peer_polls, memory_order_relaxed));
+}
+
+void lane_alert(struct lane *lane, const _Atomic uint32_t *peer_polls);
+
 static inline void lane_announce(struct lane *lane, const _Atomic uint32_t *peer_polls)
 {
-    /* Fence [sleep], pairs with engine_rest() and sweep(): they see our news, or we their flags. */
-    atomic_thread_fence(memory_order_seq_cst);
-    if (UNLIKELY(!atomic_load_explicit(peer_polls, memory_order_relaxed)))
-        doorbell_ring(lane->peer->doorbell, lane->peer_shard, lane->peer->self->roster.member);
-    wake_if_asleep(lane->peer, lane->peer_shard, &lane->woken);
+    if (UNLIKELY(!lane_is_watched(lane, peer_polls)))
+        lane_alert(lane, peer_polls);
 }
 
 /* producer.c: filling the outgoing ring, and turning receipts into answers. */
 int producer_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
                   int count);
 void *producer_payload_place(struct route *route, uint32_t length);
+struct packet_place producer_reserve(struct route *route, uint32_t length);
+void producer_commit(struct route *route, uint32_t length, uint32_t psn);
 void producer_withdraw_requests(const struct route *route);
 /* Sends an empty ring a slot that means nothing, to see it taken. Returns whether it did. */
 bool producer_knock(struct lane *lane);
 void producer_flush(struct route *route);
 void producer_send_answer(struct route *route, const struct packet *packet);
+/* Returns whether the receipt was news. */
 bool producer_reap(struct lane *lane, uint32_t receipt);
 void producer_resume(struct lane *lane);
 void producer_drop_answers(struct lane *lane);
@@ -125,6 +139,13 @@ static inline bool producer_is_blocked(const struct producer *out)
 static inline bool producer_needs_receipt(const struct producer *out)
 {
     return out->awaited != out->reaped || producer_is_blocked(out);
+}
+
+/* How many more slots the receipt covers. One that came in a slot may be behind what we know. */
+static inline uint32_t newly_taken(const struct producer *out, uint32_t receipt)
+{
+    uint32_t count = receipt_taken_from(receipt, out->reaped);
+    return count <= out->filled - out->reaped ? count : 0;
 }
 
 static inline uint32_t producer_read_receipt(const struct producer *out)
@@ -140,9 +161,8 @@ bool consumer_drain(struct lane *lane, const struct poll_request *request);
 
 static inline bool consumer_has_packet(const struct consumer *in)
 {
-    /* Acquire [stamp], pairs with fill_slot(). */
-    return in->ring && atomic_load_explicit(&in->ring->slots[in->taken % RING_SLOTS].stamp,
-                                            memory_order_acquire) == in->taken + 1;
+    /* Acquire [stamp], pairs with publish_slot(). */
+    return atomic_load_explicit(&in->next->stamp, memory_order_acquire) == in->taken + 1;
 }
 
 /* poll.c */

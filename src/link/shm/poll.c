@@ -49,45 +49,42 @@ static COLD void sweep(struct shm_shard *shard)
             lane_set_hot(lane, false);
         lane->used_lately = false;
     }
-    /* Fence [sleep], pairs with lane_announce(). */
+    /* Fence [sleep], pairs with lane_alert(). */
     atomic_thread_fence(memory_order_seq_cst);
     heat_all_with_news(shard);
 }
 
-static bool poll_receipt(struct lane *lane, bool thorough)
+static ALWAYS_INLINE bool poll_receipt(struct lane *lane)
 {
     struct producer *out = &lane->out;
     if (!producer_needs_receipt(out))
         return false;
-    if (out->patience > 0 && !thorough) {
-        out->patience--;
-        return false;
-    }
-    return producer_reap(lane, producer_read_receipt(out));
+    uint32_t receipt = producer_read_receipt(out);
+    return receipt_taken_from(receipt, out->reaped) != 0 && producer_reap(lane, receipt);
 }
 
 /* A peer that has gone is treated so only when all that it left has been read. */
 static COLD bool follow_peer(struct lane *lane, enum peer_state state)
 {
     if (state == PEER_READY) {
-        lane->peer_state = state;
+        lane_note_ready(lane);
         producer_resume(lane);
         return true;
     }
     if (!lane->broken && consumer_has_packet(&lane->in))
         return false;
-    poll_receipt(lane, true);
+    poll_receipt(lane);
     lane_close(lane);
     return true;
 }
 
 /* May close the lane. */
-static bool poll_lane(struct lane *lane, const struct poll_request *request)
+static ALWAYS_INLINE bool poll_lane(struct lane *lane, const struct poll_request *request)
 {
     bool worked = false;
     if (LIKELY(!lane->broken)) {
         worked = consumer_has_packet(&lane->in) && consumer_drain(lane, request);
-        worked |= poll_receipt(lane, request->thorough);
+        worked |= poll_receipt(lane);
     }
     if (worked)
         lane->used_lately = true;
@@ -97,18 +94,8 @@ static bool poll_lane(struct lane *lane, const struct poll_request *request)
     return worked;
 }
 
-bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request *request)
+static NOINLINE bool poll_hot_lanes(struct shm_shard *shard, const struct poll_request *request)
 {
-    struct shm_shard *shard = &shm_link_of(link)->shards[shard_index];
-    if (UNLIKELY(atomic_load_explicit(&shard->has_offers, memory_order_relaxed)))
-        lane_adopt_offers(shard);
-    if (UNLIKELY(atomic_load_explicit(&shard->doorbell->rung_words, memory_order_relaxed)))
-        answer_doorbell(shard);
-    if (UNLIKELY(++shard->polls % POLLS_PER_SWEEP == 0))
-        sweep(shard);
-    else if (request->thorough)
-        heat_all_with_news(shard);
-
     bool worked = false;
     for (struct list *node = shard->hot.next; node != &shard->hot;) {
         struct lane *lane = CONTAINER_OF(node, struct lane, on_hot);
@@ -124,4 +111,37 @@ bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request
         }
     }
     return worked;
+}
+
+static NOINLINE FLATTEN bool poll_only_lane(struct lane *lane, const struct poll_request *request)
+{
+    return poll_lane(lane, request);
+}
+
+static NOINLINE bool heat_and_poll(struct shm_shard *shard, const struct poll_request *request)
+{
+    if (atomic_load_explicit(&shard->doorbell->rung_words, memory_order_relaxed))
+        answer_doorbell(shard);
+    if (atomic_load_explicit(&shard->has_offers, memory_order_relaxed))
+        lane_adopt_offers(shard);
+    if (shard->polls % POLLS_PER_SWEEP == 0)
+        sweep(shard);
+    else if (request->thorough)
+        heat_all_with_news(shard);
+    return poll_hot_lanes(shard, request);
+}
+
+bool shm_poll(struct link *link, unsigned shard_index, const struct poll_request *request)
+{
+    struct shm_shard *shard = &shm_link_of(link)->shards[shard_index];
+    /* An offer rings the doorbell too. */
+    if (UNLIKELY(++shard->polls % POLLS_PER_SWEEP == 0 || request->thorough ||
+                 atomic_load_explicit(&shard->doorbell->rung_words, memory_order_relaxed)))
+        return heat_and_poll(shard, request);
+    struct list *first = shard->hot.next;
+    if (first == &shard->hot)
+        return false;
+    return LIKELY(first->next == &shard->hot)
+               ? poll_only_lane(CONTAINER_OF(first, struct lane, on_hot), request)
+               : poll_hot_lanes(shard, request);
 }

@@ -58,8 +58,7 @@ static bool is_full(const struct native_cq *cq)
 }
 
 /* Out of line, so that the usual entry needs no call and saves no registers. */
-static __attribute__((noinline)) void complete_with_care(struct native_cq *cq,
-                                                         const struct completion *completion)
+static NOINLINE void complete_with_care(struct native_cq *cq, const struct completion *completion)
 {
     if (is_full(cq)) {
         if (!cq->base.ignore_overrun) {
@@ -204,7 +203,8 @@ static int post_one_send(struct model_qp *qp, const struct ibv_send_wr *wr)
     return append_send(qp, wr, wqe_flags(qp, wr));
 }
 
-static int native_post_send(struct model_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+FLATTEN static int native_post_send(struct model_qp *qp, struct ibv_send_wr *wr,
+                                    struct ibv_send_wr **bad)
 {
     return POST_CHAIN(post_one_send, qp, wr, bad);
 }

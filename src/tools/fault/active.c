@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "tools/exit_lock.h"
 #include "tools/plain_name.h"
 #include "tools/scramble.h"
 

@@ -4,7 +4,6 @@
 
 #include "core/qp.h"
 #include "model/driver.h"
-#include "tools/exit_lock.h"
 #include "tools/trace/recorder.h"
 #include "tools/walks.h"
 
