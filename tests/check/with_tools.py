@@ -14,7 +14,7 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path += [str(TESTS / "cm"), str(TESTS / "stacks")]
 
 REPORT = r"anyverbs: (?:error|warning)\[.*\n(?:  .*\n)*?  What to do: .*\n"
-TOOLS_WORDS = re.compile(rf"{REPORT}|anyverbs: (?:check (?:of .*)?found|chaos uses) .*\n")
+TOOLS_WORDS = re.compile(rf"{REPORT}|anyverbs: (?:check (?:of|found|had)|chaos uses) .*\n")
 
 IN_EVERY_BUILD = (
     "test_pingpong.RcPingpongTest.test_messages_of_many_pages",
