@@ -4,6 +4,7 @@ import pathlib
 import shutil
 import subprocess
 import tempfile
+import time
 import unittest
 
 BUILD = pathlib.Path(os.environ["TEST_BUILD_DIRECTORY"]).resolve()
@@ -23,6 +24,13 @@ def preload_of(directory, *user_entries):
     """The LD_PRELOAD that a program should get."""
     ours = [f"{directory}/{name}" for name in LIBRARIES]
     return ":".join(filter(None, [SANITIZER_RUNTIME, *user_entries, *ours]))
+
+
+def wait_for(look, wanted=True):
+    deadline = time.monotonic() + TIME_LIMIT / 2
+    while (found := look()) != wanted:
+        assert time.monotonic() < deadline, f"found {found!r}, not {wanted!r}"
+        time.sleep(0.01)
 
 
 class LauncherCase(unittest.TestCase):

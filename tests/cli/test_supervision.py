@@ -6,9 +6,8 @@ import re
 import select
 import signal
 import sys
-import time
 
-from launcher import ANYVERBS, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase, wait_for
 
 # --trace keeps anyverbs as the parent, as --check and --fault do.
 RUN = [ANYVERBS, "run", "--trace=trace.json", "--"]
@@ -37,10 +36,7 @@ def state_of(pid):
 
 class SupervisionTest(LauncherCase):
     def await_state(self, pid, states):
-        deadline = time.monotonic() + TIME_LIMIT
-        while state_of(pid) not in states:
-            self.assertLess(time.monotonic(), deadline, f"{pid} is in state {state_of(pid)}")
-            time.sleep(0.01)
+        wait_for(lambda: state_of(pid) in states or state_of(pid))
 
     def start_counter(self):
         process = self.start(*RUN, sys.executable, "-c", COUNTER)
@@ -128,4 +124,4 @@ class SupervisionTest(LauncherCase):
 
         converse(f"{run} head -n1 & wait $!; jobs\n", r"Stopped \(tty input\)")
         converse("fg\n", "head")
-        converse("a line\n", "a line\r\n(?s:.*)a line\r\n")
+        converse("a line\n", "(?s)a line\r\n.*a line\r\n.*prompt>")

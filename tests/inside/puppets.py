@@ -3,9 +3,8 @@ import json
 import os
 import pathlib
 import signal
-import time
 
-from launcher import ANYVERBS, BUILD, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, BUILD, SANITIZER_RUNTIME, TIME_LIMIT, LauncherCase, wait_for
 
 PUPPET = BUILD / "tests/inside/puppet"
 DEPTH = 16
@@ -43,13 +42,6 @@ class Puppet:
     def kill(self):
         self.process.kill()
         self.process.wait(TIME_LIMIT)
-
-
-def wait_for(look, wanted=True):
-    deadline = time.monotonic() + TIME_LIMIT / 2
-    while (found := look()) != wanted:
-        assert time.monotonic() < deadline, f"found {found!r}, not {wanted!r}"
-        time.sleep(0.02)
 
 
 def unless_sanitized(usual, representative):

@@ -1,5 +1,6 @@
 """The port counters in the sysfs view."""
-from puppets import PuppetCase, wait_for
+from launcher import wait_for
+from puppets import PuppetCase
 
 PORT = "/sys/class/infiniband/anyverbs{}/ports/1"
 

@@ -2,9 +2,8 @@
 import os
 import re
 
-from launcher import ANYVERBS, MODELS
-from puppets import (DEPTH, ERR, NO_TIMEOUT, PUPPET, SQD, Puppet, PuppetCase,
-                     unless_sanitized, wait_for)
+from launcher import ANYVERBS, MODELS, wait_for
+from puppets import DEPTH, ERR, NO_TIMEOUT, PUPPET, SQD, Puppet, PuppetCase, unless_sanitized
 
 WR_ID = 0x1122334455667788
 

@@ -3,8 +3,8 @@ import os
 import random
 import re
 
-from launcher import ANYVERBS, MODELS
-from puppets import DEPTH, HOSTILE, PuppetCase, unless_sanitized, wait_for
+from launcher import ANYVERBS, MODELS, wait_for
+from puppets import DEPTH, HOSTILE, PuppetCase, unless_sanitized
 
 
 class PsTest(PuppetCase):

@@ -8,8 +8,8 @@ import struct
 import subprocess
 import termios
 
-from launcher import ANYVERBS, OWN_FAILURE, TIME_LIMIT
-from puppets import PuppetCase, wait_for
+from launcher import ANYVERBS, OWN_FAILURE, TIME_LIMIT, wait_for
+from puppets import PuppetCase
 
 # With this terminal's entry, ncurses moves the cursor only by ESC [ ROW ; COLUMN H.
 TERMINFO = r"plain|test, cup=\E[%i%p1%d;%p2%dH, clear=\f,"

@@ -3,10 +3,9 @@ import os
 import pathlib
 import re
 import signal
-import time
 from xml.etree import ElementTree
 
-from launcher import ANYVERBS, BUILD, MODELS, TIME_LIMIT, LauncherCase
+from launcher import ANYVERBS, BUILD, MODELS, LauncherCase, wait_for
 
 ASSUMING = BUILD / "tests/matrix/assuming"
 PUPPET = BUILD / "tests/inside/puppet"
@@ -169,18 +168,12 @@ class TidinessTest(MatrixCase):
         self.assertEqual(len(pids), 4)
         return [pid for pid in pids if pathlib.Path("/proc", pid).exists()]
 
-    def await_that(self, condition):
-        deadline = time.monotonic() + TIME_LIMIT
-        while not condition():
-            self.assertLess(time.monotonic(), deadline)
-            time.sleep(0.01)
-
     def start_littering(self, *wrappers):
         for name in "pids", "littered":
             (self.scratch / name).unlink(missing_ok=True)
         process = self.start(*wrappers, ANYVERBS, "matrix", "--junit=junit.xml", "sh", "-c",
                              f"{LITTER} sleep 600")
-        self.await_that((self.scratch / "littered").exists)
+        wait_for((self.scratch / "littered").exists)
         return process
 
     def test_after_a_run_that_ends(self):
@@ -205,7 +198,7 @@ class TidinessTest(MatrixCase):
 
     def test_after_being_killed(self):
         self.start_littering().kill()
-        self.await_that(lambda: not os.listdir(self.temporary))
+        wait_for(lambda: not os.listdir(self.temporary))
         self.assertEqual(self.survivors(), [])
 
     def test_processes_that_it_did_not_start_are_left_alone(self):
