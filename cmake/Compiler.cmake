@@ -19,6 +19,8 @@ if(ANYVERBS_SANITIZE)
   add_compile_options(
     -fsanitize=${ANYVERBS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ANYVERBS_SANITIZE})
+  # Reports need only lines, and describing variables takes a sixth of the time. Debug has them.
+  add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
   # Our fences order memory between processes, which TSan cannot see in any case.
   add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
