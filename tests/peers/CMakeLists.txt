@@ -9,6 +9,8 @@ foreach(topic deregistration destruction forks recovery scribbling)
   target_link_libraries(peers_${topic} PRIVATE scribble direct_support)
 endforeach()
 
+add_fuzzer(shared_memory fuzz_shared_memory.c ../wire/simulated.c)
+
 function(add_peers_run topic name)
   cmake_parse_arguments(RUN "" "" "OPTIONS;ARGUMENTS" ${ARGN})
   add_fabric_test(NAME peers.${name} OPTIONS ${RUN_OPTIONS}
