@@ -84,11 +84,11 @@ static ALWAYS_INLINE bool send_as_packet(struct qp *qp, struct send_wqe *wqe, co
 static NOINLINE bool write_directly(struct qp *qp, struct send_wqe *wqe, const void *payload)
 {
     struct requester *requester = &qp->requester;
-    struct packet packet = qp->requester.plain_header;
+    struct packet packet;
+    memcpy(&packet, &requester->plain_header, offsetof(struct packet, psn));
     aim_write(&packet, wqe);
     packet.psn = requester->skipping ? requester->skipped_from : requester->next_psn;
-    struct iovec piece = {(void *)payload, wqe->length};
-    if (qp->route.link->ops->copy_directly(&qp->route, &packet, 0, &piece, 1) != DIRECT_DONE)
+    if (!qp->route.link->ops->write_directly(&qp->route, &packet, payload))
         return false;
     count_barred_short_cut(qp, wqe);
     note_sent(qp, wqe);
@@ -101,8 +101,6 @@ static NOINLINE bool write_directly(struct qp *qp, struct send_wqe *wqe, const v
 static NOINLINE FLATTEN bool send_other_than_bare(struct qp *qp, struct send_wqe *wqe,
                                                   const void *payload)
 {
-    if (wqe->opcode == IBV_WR_RDMA_WRITE && !has_outstanding(qp))
-        return write_directly(qp, wqe, payload);
     return (opcode_is_write(wqe->opcode) || wqe->opcode == IBV_WR_SEND ||
             wqe->opcode == IBV_WR_SEND_WITH_IMM) &&
            !should_await_short_cut(qp, wqe) && send_as_packet(qp, wqe, payload, false);
@@ -114,9 +112,11 @@ static ALWAYS_INLINE bool send_next(struct qp *qp)
     const void *payload;
     if (hooks_are_on() || !find_payload(qp, wqe, &payload))
         return false;
-    return wqe->opcode == IBV_WR_SEND && !(wqe->flags & IBV_SEND_SOLICITED)
-               ? send_as_packet(qp, wqe, payload, true)
-               : send_other_than_bare(qp, wqe, payload);
+    if (wqe->opcode == IBV_WR_SEND && LIKELY(!(wqe->flags & IBV_SEND_SOLICITED)))
+        return send_as_packet(qp, wqe, payload, true);
+    if (wqe->opcode == IBV_WR_RDMA_WRITE && !has_outstanding(qp))
+        return write_directly(qp, wqe, payload);
+    return send_other_than_bare(qp, wqe, payload);
 }
 
 void requester_run(struct qp *qp)

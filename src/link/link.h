@@ -124,6 +124,8 @@ struct link_ops {
                                         uint32_t offset, const struct iovec *pieces, int count);
     enum direct_result (*atomic_directly)(struct route *route, const struct packet *packet,
                                           struct atomic_operands operands, uint64_t *before);
+    /* A whole, short WRITE of an RC QP's in the same way. Returns whether it was done. */
+    bool (*write_directly)(struct route *route, const struct packet *packet, const void *bytes);
     /* Whether those are likely to work for this key. NULL like them. */
     bool (*maps_region)(const struct route *route, uint32_t key);
     /* Returns once no peer can complete a short cut by what has just been withdrawn. */

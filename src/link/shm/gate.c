@@ -34,6 +34,9 @@ static void wait_at_gate(const struct lane *lane, const struct revocation *revoc
     /* Long enough for a killed peer's last copy to end. After exec, its threads are another's. */
     enum { ATTEMPTS_FOR_THE_DEAD = 1000 };
     struct gate *gate = gate_of(lane->in.ring);
+    /* Such a peer may have entered without a fence. */
+    if (atomic_load_explicit(&lane->in.ring->has_views, memory_order_relaxed))
+        shard_end_steadiness(&lane->home->link->member->published->shards[lane->home->index]);
     /* Acquire [permit] and [done], pairs with gate_enter() and gate_leave(). */
     for (unsigned attempt = 0;
          revokes(lane, revocation, atomic_load_explicit(&gate->ticket, memory_order_acquire));
@@ -60,6 +63,10 @@ static void tell_of_withdrawn_files(struct lane *lane)
 
 void gate_revoke(struct link *link, unsigned shard, struct revocation revocation)
 {
+    /* Release [revocations], pairs with revocations_of(): whoever sees the count sees the change.
+     */
+    atomic_fetch_add_explicit(&shm_link_of(link)->member->published->shards[shard].revocations, 1,
+                              memory_order_release);
     /* Fence [gate], pairs with gate_enter(). */
     atomic_thread_fence(memory_order_seq_cst);
     LIST_FOR_EACH (node, &shm_link_of(link)->shards[shard].lanes) {

@@ -65,7 +65,7 @@ static bool copy_through_gate(const struct copy *copy)
         memcpy(sources, copy->ours, copy->count * sizeof *copy->ours);
     else
         memcpy(sources, &copy->theirs, sizeof copy->theirs);
-    gate_enter(gate, copy->packet);
+    gate_enter(gate, gate_ticket(copy->packet), NULL);
     long moved = still_admitted(copy) ? call_kernel(copy, sources) : 0;
     if (moved < 0 && errno != EFAULT && errno != EIO && errno != ENOMEM)
         copy->lane->copy_way = copy->way + 1;

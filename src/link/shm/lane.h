@@ -46,6 +46,18 @@ struct consumer {
     uint32_t withdrawals_told; /* of our files */
 };
 
+/* The mapped part of a region that a WRITE was last admitted to, as an adapter caches translations.
+ */
+struct known_target {
+    uint64_t ends, ticket;
+    uint32_t key, mtu;
+    uint32_t revocations;
+    uint64_t iova, length; /* 0 if there is none */
+    char *memory;          /* at `iova` */
+    const struct published_shard *shard;
+    const struct published_qp *qp;
+};
+
 struct lane {
     struct list on_hot;
     struct shm_shard *home;
@@ -59,6 +71,7 @@ struct lane {
     bool broken;      /* the peer wrote nonsense */
     enum copy_way copy_way;
     struct views *views; /* NULL until the first is needed */
+    struct known_target last_target;
     struct write_stream stream;
     struct list on_shard, routes;
     struct consumer in;
@@ -87,6 +100,12 @@ struct shm_link {
 static inline struct shm_link *shm_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct shm_link, link);
+}
+
+/* Call before a view may be unmapped. */
+static inline void lane_forget_target(struct lane *lane)
+{
+    lane->last_target.length = 0;
 }
 
 /* lane.c: finding, making and closing lanes. */
@@ -176,6 +195,7 @@ bool kernel_copy(struct route *route, const struct packet *packet, uint32_t offs
 bool direct_maps_region(const struct route *route, uint32_t key);
 enum direct_result direct_copy(struct route *route, const struct packet *packet, uint32_t offset,
                                const struct iovec *pieces, int count);
+bool direct_write(struct route *route, const struct packet *packet, const void *bytes);
 enum direct_result direct_atomic(struct route *route, const struct packet *packet,
                                  struct atomic_operands operands, uint64_t *before);
 

@@ -36,8 +36,10 @@ static void heat_all_with_news(struct shm_shard *shard)
     LIST_FOR_EACH (node, &shard->lanes) {
         struct lane *lane = CONTAINER_OF(node, struct lane, on_shard);
         heat_if_news(lane);
-        if (UNLIKELY(lane->views))
+        if (UNLIKELY(lane->views)) {
+            lane_forget_target(lane);
             views_prune(lane->views, lane->peer);
+        }
     }
 }
 

@@ -53,6 +53,7 @@ static const struct link_ops shm_ops = {
     .give_up = shm_give_up,
     .copy = kernel_copy,
     .copy_directly = direct_copy,
+    .write_directly = direct_write,
     .atomic_directly = direct_atomic,
     .maps_region = direct_maps_region,
     .revoke = gate_revoke,
