@@ -1,6 +1,6 @@
 /* Memory is taken away at a random moment of a peer's writes, and no byte of it changes afterwards.
  * The requester writes. */
-#include <sys/mman.h>
+#include <seccomp.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 
@@ -133,4 +133,60 @@ PAIR_TEST_EACH(mapped_memory, RUNNING, STOPPED, FROZEN, DROPPED)
                FULL_ACCESS);
     EXPECT_OBSTACLE(keeper->mr, OBSTACLE_NONE);
     race(variant, keeper->buffer);
+}
+
+static void *release_after_deregistration(void *listener)
+{
+    struct seccomp_notif *call;
+    struct seccomp_notif_resp *verdict;
+    OK(seccomp_notify_alloc(&call, &verdict));
+    OK(seccomp_notify_receive(*(int *)listener, call));
+    meet();
+    meet();
+    *verdict = (struct seccomp_notif_resp){call->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    OK(seccomp_notify_respond(*(int *)listener, verdict));
+    seccomp_notify_free(call, verdict);
+    return NULL;
+}
+
+/* Returns the descriptor on which this thread's kernel copies wait for leave to start. */
+static int hold_kernel_copies(void)
+{
+    static const int calls[] = {SCMP_SYS(pwritev), SCMP_SYS(process_vm_writev),
+                                SCMP_SYS(process_vm_readv)};
+    scmp_filter_ctx filter = MADE(seccomp_init(SCMP_ACT_ALLOW));
+    for (size_t i = 0; i < ARRAY_LENGTH(calls); i++)
+        require(seccomp_rule_add(filter, SCMP_ACT_NOTIFY, calls[i], 0) == 0, "seccomp's notices");
+    require(seccomp_load(filter) == 0, "seccomp's notices");
+    int listener = seccomp_notify_fd(filter);
+    seccomp_release(filter);
+    return listener;
+}
+
+enum held { ONE_WORD, MANY_PIECES, A_READ };
+
+/* Chance hardly ever stops a peer between its last check and its system call. */
+PAIR_TEST_EACH(a_held_system_call_moves_nothing, ONE_WORD, MANY_PIECES, A_READ)
+{
+    struct end *end = open_pair(SETUP(.sges = PIECES, .bytes = 4UL * KIB));
+    establish(end);
+    if (is_requester() != (variant == A_READ))
+        fill(end->buffer, 4UL * KIB, 0);
+    if (is_requester()) {
+        struct ibv_sge pieces[PIECES] = {sge_at(end, 0, variant == ONE_WORD ? 8 : 0),
+                                         sge_at(end, 100, 100), sge_at(end, KIB, KIB)};
+        int listener = hold_kernel_copies();
+        pthread_t thread = start_thread(release_after_deregistration, &listener);
+        POST(end, .opcode = variant == A_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+             .sges = pieces, .sge_count = variant == ONE_WORD ? 1 : PIECES);
+        join_thread(thread);
+        expect_remote_failure(end, 0, IBV_WC_REM_ACCESS_ERR);
+    } else {
+        meet();
+        deregister(end);
+        meet();
+    }
+    meet();
+    if (is_requester() == (variant == A_READ))
+        expect_blank(end->buffer, 4UL * KIB);
 }
