@@ -103,6 +103,13 @@ class InjectTest(LauncherCase):
             self.assertIn(event, watcher.stdout.readline())
             self.assertEqual(self.port_state(), state)
 
+    def test_several_processes_get_the_rule(self):
+        watchers = [self.watch(), self.watch()]
+        self.assertEqual(self.inject("on=port,do=down").stderr,
+                         "anyverbs: injected 'on=port,do=down' into 2 processes\n")
+        for watcher in watchers:
+            self.assertIn("PORT_ERR", watcher.stdout.readline())
+
     def test_nothing_outlives_the_processes(self):
         watcher = self.watch()
         self.assertEqual(self.inject("on=port,do=down;on=open_device,do=EIO").returncode, 0)

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/file_lock.h"
+#include "base/kept.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "fabric/directory.h"
@@ -44,7 +45,7 @@ static void post(struct sender *sender, const struct rule *rule)
         sender->mailbox->deliveries[member] = stamp(to.incarnation, DELIVERY_POSTED);
         /* Being called makes its service thread look. */
         int socket = roster_connect(&sender->roster, member);
-        descriptor_close(&socket);
+        kept_close(&socket);
     }
 }
 
