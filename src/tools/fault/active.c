@@ -206,7 +206,7 @@ void active_after_fork_in_parent(void)
 
 void active_after_fork_in_child(void)
 {
-    lock = (struct lock){0};
+    lock = (struct lock){.held = false};
     FOR_EACH_RULE (active) {
         begin(active);
         active->ended |= !active->score;
