@@ -54,6 +54,15 @@ static inline void *made(void *object, const char *step)
     return object;
 }
 
+static inline void move_to_init(struct endpoint *end)
+{
+    struct ibv_qp_attr attr = {
+        .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = ALL_ACCESS, .qkey = QKEY};
+    int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+    must(ibv_modify_qp(end->qp, &attr, mask | (end->datagrams ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)),
+         "move the QP to INIT");
+}
+
 /* Leaves the QP in INIT. */
 static inline void open_endpoint(struct endpoint *end)
 {
@@ -74,11 +83,7 @@ static inline void open_endpoint(struct endpoint *end)
         .qp_type = end->datagrams ? IBV_QPT_UD : IBV_QPT_RC,
     };
     end->qp = made(ibv_create_qp(end->pd, &request), "create a QP");
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = ALL_ACCESS, .qkey = QKEY};
-    int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-    must(ibv_modify_qp(end->qp, &attr, mask | (end->datagrams ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)),
-         "move the QP to INIT");
+    move_to_init(end);
 }
 
 static inline void close_endpoint(struct endpoint *end)

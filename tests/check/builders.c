@@ -19,11 +19,7 @@ static struct ibv_qp_ex *open_extended_qp(void)
         .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ,
     };
     end.qp = made(ibv_create_qp_ex(end.context, &request), "create a QP");
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = ALL_ACCESS};
-    must(ibv_modify_qp(end.qp, &attr,
-                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
-         "move the QP to INIT");
+    move_to_init(&end);
     connect_to(&end, &end);
     return ibv_qp_to_qp_ex(end.qp);
 }

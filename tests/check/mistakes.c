@@ -298,11 +298,7 @@ static void overrun_any_cq(void)
                                        .cap = {.max_send_wr = 1024, .max_recv_wr = 1},
                                        .qp_type = IBV_QPT_RC};
     end.qp = made(ibv_create_qp(end.pd, &request), "create a QP");
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = ALL_ACCESS};
-    must(ibv_modify_qp(end.qp, &attr,
-                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
-         "move the QP to INIT");
+    move_to_init(&end);
     connect_to(&end, &end);
     for (int i = 0; i < 2 * end.cq->cqe + 64; i++)
         post_write(&end, part_of(&end, 0, 8), end.buffer + 8, end.mr->rkey);
