@@ -7,8 +7,6 @@
 /* The application chooses these bits of a window's key; the rest name the window. */
 enum { CHOSEN_BITS = 8, CHOSEN_MASK = (1 << CHOSEN_BITS) - 1 };
 
-enum { NEEDS_LOCAL_WRITE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC };
-
 static struct published_key *entry_of(const struct adapter *adapter, uint32_t key)
 {
     return &adapter->member.published->keys[key_slot(key)];
@@ -101,8 +99,8 @@ static bool bind_locked(struct window_user user, const struct window_binding *bi
     struct access access = {
         .key = binding->region,
         .pd = user.pd,
-        .rights =
-            IBV_ACCESS_MW_BIND | (binding->access & NEEDS_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0),
+        .rights = IBV_ACCESS_MW_BIND |
+                  (binding->access & RIGHTS_THAT_NEED_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0),
         .iova = binding->address,
         .length = binding->length,
     };
