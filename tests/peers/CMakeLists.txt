@@ -31,8 +31,6 @@ foreach(model IN LISTS OTHER_MODELS)
 endforeach()
 
 if(NOT ANYVERBS_SANITIZE)
-  # A sanitizer's allocator can itself be caught with a lock held by a fork.
-  target_compile_definitions(peers_forks PRIVATE MAY_ALLOCATE_DURING_FORK=1)
   foreach(way descriptor ring)
     add_peers_run(deregistration deregistration.${way} OPTIONS --copy ${way} ARGUMENTS private_*)
   endforeach()

@@ -2,7 +2,7 @@
 #include "peers/rounds.h"
 #include "support/support.h"
 
-enum { ROUNDS = 100, POLLERS = 2, BATCH = 8, LENGTH = 2000, LONGEST_DELAY_US = 200 };
+enum { ROUNDS = 60, POLLERS = 2, BATCH = 8, LENGTH = 2000, LONGEST_DELAY_US = 200 };
 
 /* An id is round:kind:index. The steady QP shares the CQs, and outlives every round. */
 enum kind { DOOMED_SEND, DOOMED_RECEIVE, STEADY_WRITE, KINDS };

@@ -4,11 +4,7 @@
 #include "direct/helpers.h"
 #include "peers/rounds.h"
 
-#ifndef MAY_ALLOCATE_DURING_FORK
-#define MAY_ALLOCATE_DURING_FORK 0
-#endif
-
-enum { FORKS = 12, MOST_BYTES = 64 * KIB, LONGEST_DELAY_US = 500 };
+enum { FORKS = 24, MOST_BYTES = 64 * KIB, LONGEST_DELAY_US = 500 };
 enum { SOURCE_AT = 0, TARGET_AT = MOST_BYTES, ECHO_AT = 2 * MOST_BYTES, INBOX_AT = 3 * MOST_BYTES };
 
 static atomic_bool forks_are_over;
@@ -92,7 +88,8 @@ PAIR_TEST_EACH(traffic_goes_on, PRIVATE, MEMFD, FROM_THE_LIBRARY)
     struct end *other = open_end(SETUP());
 
     pthread_t trader = start_thread(keep_exchanging, end);
-    pthread_t creator = MAY_ALLOCATE_DURING_FORK ? start_thread(keep_creating, other) : 0;
+    /* A sanitizer's allocator can itself be caught with a lock held by a fork. */
+    pthread_t creator = UNDER_SANITIZER ? 0 : start_thread(keep_creating, other);
     for (unsigned left = rounds(FORKS); left > 0; left--) {
         unsigned before = exchanges;
         AWAIT(exchanges != before);

@@ -1,8 +1,13 @@
 /* How long the seeded tests run. `make soak` sets both variables. */
 #pragma once
 
-#include <stdint.h>
-#include <stdlib.h>
+#include "support/support.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define UNDER_SANITIZER 1
+#else
+#define UNDER_SANITIZER UNDER_TSAN
+#endif
 
 static inline uint64_t number_from(const char *variable)
 {
@@ -17,5 +22,5 @@ static inline uint64_t first_seed(void)
 
 static inline unsigned rounds(unsigned in_short_form)
 {
-    return in_short_form * (unsigned)number_from("SOAK_FACTOR");
+    return in_short_form / (UNDER_SANITIZER ? 4 : 1) * (unsigned)number_from("SOAK_FACTOR");
 }

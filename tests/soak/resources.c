@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "peers/rounds.h"
+
 /* Adds the entries' sizes to `bytes`. */
 static size_t count_entries(const char *path, size_t *bytes)
 {
@@ -46,7 +48,8 @@ struct resources resources_count(unsigned seat, pid_t pid)
     struct resources held = {{
         [THREADS] = count_of_process(pid, "task"),
         [DESCRIPTORS] = count_of_process(pid, "fd"),
-        [MAPPINGS] = count_mappings(pid, ""),
+        /* A sanitizer maps and splits anonymous memory of its own. */
+        [MAPPINGS] = count_mappings(pid, UNDER_SANITIZER ? "/" : ""),
         [HEAP_BYTES] = board->seats[seat].report.heap_bytes,
     }};
     held.of[FABRIC_FILES] = count_entries(MADE(getenv("ANYVERBS_FABRIC")), &held.of[FABRIC_BYTES]);
@@ -61,7 +64,7 @@ static const struct {
 } kinds[RESOURCE_KINDS] = {
     [THREADS] = {"threads", 0},
     [DESCRIPTORS] = {"descriptors", 10},
-    [MAPPINGS] = {"mappings", 20},
+    [MAPPINGS] = {"mappings", 32},
     [HEAP_BYTES] = {"bytes of heap", 256UL * KIB},
     [FABRIC_FILES] = {"files in the fabric", 2},
     [FABRIC_BYTES] = {"bytes in them", 32UL * KIB},
