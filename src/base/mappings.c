@@ -108,6 +108,8 @@ bool mappings_next(struct mappings *walk, uint64_t address, struct mapping *mapp
             (void)snprintf(name->text, sizeof name->text, "%s", found);
         return true;
     }
+    if (!walk->text || !feof(walk->text))
+        walk->error = -errno;
     return false;
 }
 
@@ -132,5 +134,5 @@ int mappings_survey(uint64_t address, uint64_t length, bool writable, struct sha
             *part = (struct shared_part){mapping, name};
     }
     mappings_close(&walk);
-    return address < end ? -EFAULT : 0;
+    return walk.error ? walk.error : address < end ? -EFAULT : 0;
 }

@@ -33,6 +33,7 @@ struct mappings {
     FILE *text; /* once the kernel has shown that it takes no queries */
     char *line;
     size_t capacity;
+    int error; /* -errno if the walk has ended early */
 };
 
 /* Returns 0 or -errno. */

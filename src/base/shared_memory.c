@@ -5,24 +5,14 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/descriptor.h"
-
-/* Going past this limit raises SIGXFSZ. */
-static bool size_is_allowed(uint64_t bytes)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur)
-        return true;
-    errno = EFBIG;
-    return false;
-}
+#include "base/shortage.h"
 
 int shared_memory_grow(int fd, uint64_t bytes)
 {
-    return size_is_allowed(bytes) && ftruncate(fd, (off_t)bytes) == 0 ? 0 : -errno;
+    return file_size_is_allowed(bytes) && ftruncate(fd, (off_t)bytes) == 0 ? 0 : -errno;
 }
 
 int shared_memory_create(const char *name, size_t bytes)

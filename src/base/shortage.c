@@ -56,6 +56,15 @@ static COLD void name_limits(int error)
     errno = saved_errno;
 }
 
+bool file_size_is_allowed(uint64_t bytes)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
+}
+
 int shortage_explain(int error)
 {
     /* EAGAIN is how mmap() and pthread_create() say that memory is short. */

@@ -93,6 +93,8 @@ int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
     struct ip_address to;
     uint16_t port;
     int error = address_parse(destination, &to, &port);
+    if (!error)
+        error = cm_events_reserve(&id->reserved_events, 1);
     if (!error && id->state == ID_IDLE && source && source->sa_family != AF_UNSPEC)
         error = id_bind(handle, source);
     if (error)
@@ -104,8 +106,10 @@ int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
         to = ip_loopback(to.version);
     struct ip_address from;
     error = find_source(id, &to, &from);
-    if (error)
-        return id_raise(handle, RDMA_CM_EVENT_ADDR_ERROR, error, 0);
+    if (error) {
+        cm_event_report(id, RDMA_CM_EVENT_ADDR_ERROR, error);
+        return 0;
+    }
     error = id->state == ID_IDLE ? take_port(id, &from, 0) : 0;
     if (error)
         return error;
@@ -117,15 +121,20 @@ int id_resolve_address(struct cm_handle *handle, const struct sockaddr *source,
     id->ends.destination_port = port;
     id->state = ID_ADDRESS_RESOLVED;
     route_publish_ends(id);
-    return id_raise(handle, RDMA_CM_EVENT_ADDR_RESOLVED, 0, 0);
+    cm_event_report(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+    return 0;
 }
 
 int id_take_path(struct id *id, const struct cm_path *path)
 {
+    int error = cm_events_reserve(&id->reserved_events, 1);
+    if (error)
+        return error;
     id->path = *path;
     id->state = ID_ROUTE_RESOLVED;
     route_publish_path(id);
-    return id_raise(&id->handle, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, 0);
+    cm_event_report(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+    return 0;
 }
 
 int id_resolve_route(struct cm_handle *handle)

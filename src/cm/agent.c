@@ -135,6 +135,14 @@ static void answer(struct cm_agent *agent, const struct cm_peer *peer,
     agent->user->send(agent, peer, mad);
 }
 
+static void refuse_reply(struct cm_agent *agent, const struct cm_peer *peer,
+                         const struct cm_message *rep)
+{
+    answer(agent, peer, rep,
+           &(struct cm_message){
+               .kind = CM_REJ, .subject = CM_ABOUT_REP, .reason = CM_REJECT_INVALID_ID});
+}
+
 static void ask_for_patience(struct cm_connection *connection, enum cm_subject subject)
 {
     cm_send(connection, &(struct cm_message){.kind = CM_MRA,
@@ -210,6 +218,9 @@ static void on_rep(struct cm_connection *connection, const struct cm_message *re
         cm_report(connection, CM_NEWS_REPLY, rep);
     } else if (connection->state == CM_REP_RECEIVED) {
         ask_for_patience(connection, CM_ABOUT_REP);
+    } else if (connection->peer_lost) {
+        /* It had only hung up on us, and does not know that we have given up. */
+        refuse_reply(connection->agent, &connection->peer, rep);
     } else if (connection->last_kind == CM_RTU || connection->last_kind == CM_REJ) {
         cm_send_again(connection);
     }
@@ -283,9 +294,7 @@ void cm_agent_receive(struct cm_agent *agent, const struct cm_peer *from, const 
     } else if (message.kind == CM_DREQ) {
         answer(agent, from, &message, &(struct cm_message){.kind = CM_DREP});
     } else if (message.kind == CM_REP) {
-        answer(agent, from, &message,
-               &(struct cm_message){
-                   .kind = CM_REJ, .subject = CM_ABOUT_REP, .reason = CM_REJECT_INVALID_ID});
+        refuse_reply(agent, from, &message);
     }
 }
 
@@ -303,17 +312,8 @@ void cm_agent_lose_member(struct cm_agent *agent, uint32_t member)
 void cm_agent_take_leave(struct cm_agent *agent)
 {
     LIST_FOR_EACH (node, &agent->connections) {
-        struct cm_connection last = *CONTAINER_OF(node, struct cm_connection, node);
-        if (last.peer.member != 0 || !last.owner || last.datagram)
-            continue;
-        struct cm_message word = {.kind = CM_DREQ, .remote_qpn = last.remote_qpn};
-        if (last.state == CM_DREQ_RECEIVED)
-            word.kind = CM_DREP;
-        else if (last.state < CM_ESTABLISHED)
-            word = cm_refusal(&last,
-                              last.state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER);
-        else if (last.state != CM_ESTABLISHED)
-            continue;
-        cm_send(&last, &word);
+        const struct cm_connection *connection = CONTAINER_OF(node, struct cm_connection, node);
+        if (connection->peer.member == 0)
+            cm_send_last_word(connection);
     }
 }

@@ -105,9 +105,28 @@ static void refuse(struct cm_connection *connection, enum cm_reject_reason reaso
     cm_send(connection, &refusal);
 }
 
+void cm_send_last_word(const struct cm_connection *connection)
+{
+    struct cm_connection last = *connection;
+    if (!last.owner || last.datagram)
+        return;
+    struct cm_message word = {.kind = CM_DREQ, .remote_qpn = last.remote_qpn};
+    if (last.state == CM_DREQ_RECEIVED)
+        word.kind = CM_DREP;
+    else if (last.state < CM_ESTABLISHED)
+        word =
+            cm_refusal(&last, last.state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER);
+    else if (last.state != CM_ESTABLISHED)
+        return;
+    cm_send(&last, &word);
+}
+
 void cm_lose_peer(struct cm_connection *connection)
 {
     enum cm_state state = connection->state;
+    /* It may only have hung up on us, short of something, and still hear the wire. */
+    if (connection->peer.lossy)
+        cm_send_last_word(connection);
     connection->peer_lost = true;
     if (state < CM_ESTABLISHED) {
         struct cm_message refusal = cm_refusal(

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/log.h"
+#include "base/shortage.h"
 
 struct cm_channel {
     struct rdma_event_channel rdma;
@@ -71,13 +71,9 @@ static bool hold_unless_destroyed(struct cm_channel *channel)
     return users > 0;
 }
 
-struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status)
+static struct cm_event *prepare(struct cm_event *event, struct id *id, enum rdma_cm_event_type type,
+                                int status)
 {
-    struct cm_event *event = malloc(sizeof *event);
-    if (!event) {
-        log_message("out of memory: an event of the connection manager was lost");
-        return NULL;
-    }
     memset(event, 0, sizeof *event);
     event->notice.rdma.id = &id->handle.rdma;
     event->notice.rdma.event = type;
@@ -85,6 +81,41 @@ struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, in
     event->owner = id;
     list_init(&event->on_owner);
     return event;
+}
+
+struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status)
+{
+    struct cm_event *event = malloc(sizeof *event);
+    return event ? prepare(event, id, type, status) : NULL;
+}
+
+int cm_events_reserve(struct list *reserve, unsigned count)
+{
+    unsigned present = 0;
+    LIST_FOR_EACH (node, reserve)
+        present++;
+    for (; present < count; present++) {
+        struct cm_event *event = malloc(sizeof *event);
+        if (!event)
+            return shortage_explain(-ENOMEM);
+        list_append(reserve, &event->on_owner);
+    }
+    return 0;
+}
+
+void cm_events_unreserve(struct list *reserve)
+{
+    LIST_FOR_EACH (node, reserve)
+        free(CONTAINER_OF(node, struct cm_event, on_owner));
+}
+
+struct cm_event *cm_event_from_reserve(struct id *id, enum rdma_cm_event_type type, int status)
+{
+    if (list_is_empty(&id->reserved_events))
+        return cm_event_create(id, type, status);
+    struct list *node = id->reserved_events.next;
+    list_remove(node);
+    return prepare(CONTAINER_OF(node, struct cm_event, on_owner), id, type, status);
 }
 
 void cm_event_raise(struct cm_event *event)
@@ -101,6 +132,20 @@ void cm_event_raise(struct cm_event *event)
     home_engine(&owner->manager->management->home)->events_raised++;
 }
 
+static void lock_and_raise(struct cm_event *event)
+{
+    /* Once it is raised, another thread may destroy the id. */
+    struct manager *manager = event->owner->manager;
+    manager_lock(manager);
+    cm_event_raise(event);
+    manager_unlock(manager);
+}
+
+void cm_event_report(struct id *id, enum rdma_cm_event_type type, int status)
+{
+    lock_and_raise(cm_event_from_reserve(id, type, status));
+}
+
 int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status, uint64_t argument)
 {
     struct id *id = id_of(handle);
@@ -109,10 +154,7 @@ int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status,
         return -ENOMEM;
     /* Older headers have no name for this member of the union. */
     memcpy(&event->notice.rdma.param, &argument, sizeof argument);
-    struct manager *manager = id->manager;
-    manager_lock(manager);
-    cm_event_raise(event);
-    manager_unlock(manager);
+    lock_and_raise(event);
     return 0;
 }
 

@@ -23,8 +23,22 @@ int cm_event_take(struct rdma_event_channel *channel, struct cm_notice **notice)
 void cm_event_acknowledge(struct cm_notice *notice);
 int id_raise(struct cm_handle *handle, enum rdma_cm_event_type type, int status, uint64_t argument);
 
-/* Returns NULL, having said so, if memory has run out. */
+/* Returns NULL if memory has run out. */
 struct cm_event *cm_event_create(struct id *id, enum rdma_cm_event_type type, int status);
+
+/* A program waits for ever for an event that is lost, so a call sets aside those that it leads to
+ * before it changes anything. A connection has its outcome, its end, and the end of time-wait. */
+enum { EVENTS_OF_A_CONNECTION = 3 };
+
+/* Fills the list up to `count`. Returns 0 or -ENOMEM. */
+int cm_events_reserve(struct list *reserve, unsigned count);
+void cm_events_unreserve(struct list *reserve);
+
+/* Takes one from the id's reserve, or if that is empty does as cm_event_create(). */
+struct cm_event *cm_event_from_reserve(struct id *id, enum rdma_cm_event_type type, int status);
+
+/* Raises one that has been reserved. Takes the manager's lock. */
+void cm_event_report(struct id *id, enum rdma_cm_event_type type, int status);
 
 /* Call once, unlocked, after cm_events_withdraw() has returned true. */
 void cm_events_await_acknowledgement(struct id *id);

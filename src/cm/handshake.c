@@ -115,7 +115,8 @@ static void look_for_server(struct timer *timer)
     if (id->connection)
         cm_abandon(id->connection);
     int error = cm_connect(&id->manager->agent, &server, &search->request, id, &id->connection);
-    struct cm_event *event = error ? cm_event_create(id, RDMA_CM_EVENT_CONNECT_ERROR, error) : NULL;
+    struct cm_event *event =
+        error ? cm_event_from_reserve(id, RDMA_CM_EVENT_CONNECT_ERROR, error) : NULL;
     if (event)
         cm_event_raise(event);
     if (error || !id->is_remote)
@@ -148,6 +149,8 @@ int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameter
         .transport = (uint8_t)transport_of(id),
     };
     int error = make_offer(id, parameters, &request);
+    if (!error)
+        error = cm_events_reserve(&id->reserved_events, EVENTS_OF_A_CONNECTION);
     if (error)
         return error;
     cm_put_ip_header(&request, &id->ends);
@@ -365,7 +368,7 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
             id->remote.qpn = message->xrc_qpn;
         id->has_remote = true;
     }
-    struct cm_event *event = cm_event_create(
+    struct cm_event *event = cm_event_from_reserve(
         id, connection->datagram ? meanings[news].datagram : meanings[news].connected,
         news == CM_NEWS_REFUSAL ? message->reason : meanings[news].status);
     if (!event)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/shortage.h"
 #include "cm/events.h"
 #include "cm/handshake.h"
 #include "cm/multicast.h"
@@ -45,6 +46,7 @@ static struct id *allocate(struct manager *manager, struct rdma_event_channel *c
     list_init(&id->on_listeners);
     list_init(&id->memberships);
     list_init(&id->events);
+    list_init(&id->reserved_events);
     sem_init(&id->acknowledged, 0, 0);
     cm_channel_hold(channel);
     return id;
@@ -63,7 +65,7 @@ int id_create(struct rdma_event_channel *channel, enum rdma_port_space space, en
     struct id *id = allocate(manager, channel, space, type);
     manager_unlock(manager);
     if (!id)
-        return -ENOMEM;
+        return shortage_explain(-ENOMEM);
     *handle = &id->handle;
     return 0;
 }
@@ -71,9 +73,17 @@ int id_create(struct rdma_event_channel *channel, enum rdma_port_space space, en
 struct id *id_create_for_request(struct id *listener)
 {
     const struct rdma_cm_id *model = &listener->handle.rdma;
-    struct id *id = allocate(listener->manager, model->channel, model->ps, model->qp_type);
-    if (id)
-        id->ack_timeout = listener->ack_timeout;
+    struct list reserve;
+    list_init(&reserve);
+    struct id *id = cm_events_reserve(&reserve, EVENTS_OF_A_CONNECTION) == 0
+                        ? allocate(listener->manager, model->channel, model->ps, model->qp_type)
+                        : NULL;
+    if (!id) {
+        cm_events_unreserve(&reserve);
+        return NULL;
+    }
+    list_splice(&id->reserved_events, &reserve);
+    id->ack_timeout = listener->ack_timeout;
     return id;
 }
 
@@ -133,6 +143,7 @@ void id_destroy(struct cm_handle *handle)
     LIST_FOR_EACH (node, &closed) {
         struct id *each = CONTAINER_OF(node, struct id, on_all);
         id_leave_all(each);
+        cm_events_unreserve(&each->reserved_events);
         cm_channel_release(each->handle.rdma.channel);
         sem_destroy(&each->acknowledged);
         free(each);

@@ -41,7 +41,8 @@ struct id {
     struct list memberships;
 
     struct list events; /* raised and not yet acknowledged */
-    uint32_t awaited;   /* how many of them a destruction or a migration waits for */
+    struct list reserved_events;
+    uint32_t awaited; /* how many of them a destruction or a migration waits for */
     sem_t acknowledged;
 };
 

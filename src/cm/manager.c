@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/kept.h"
+#include "base/once.h"
 #include "base/shortage.h"
 #include "cm/handshake.h"
 
@@ -121,9 +122,9 @@ static void after_fork_in_child(void)
     running = NULL;
 }
 
-static void watch_forks(void)
+static int watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, after_fork_in_child);
+    return -pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
 static int attach(struct manager *manager)
@@ -206,10 +207,12 @@ int manager_check(void)
 
 int manager_get(struct manager **manager)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    static struct once once;
+    int error = once_run(&once, watch_forks);
+    if (error)
+        return error;
     mutex_lock(&starting);
-    int error = running ? manager_check() : start();
+    error = running ? manager_check() : start();
     *manager = running;
     mutex_unlock(&starting);
     return shortage_explain(error);

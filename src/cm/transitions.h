@@ -25,6 +25,8 @@ void cm_on_timer(struct timer *timer);
 void cm_enter(struct cm_connection *connection, enum cm_state state);
 void cm_become_established(struct cm_connection *connection);
 void cm_take_dreq(struct cm_connection *connection, uint64_t transaction);
+/* Ends it for a lossy peer, with one message that is not repeated and changes no state. */
+void cm_send_last_word(const struct cm_connection *connection);
 void cm_lose_peer(struct cm_connection *connection);
 
 /* A REJ, or the SIDR_REP that means the same. */

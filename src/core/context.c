@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "base/kept.h"
+#include "base/once.h"
 #include "base/shortage.h"
 #include "model/model.h"
 
@@ -32,9 +33,9 @@ static void after_fork_in_child(void)
     control_unlock();
 }
 
-static void watch_forks(void)
+static int watch_forks(void)
 {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    return -pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 static int open_locked(struct context *context)
@@ -53,8 +54,10 @@ static int open_locked(struct context *context)
 
 int context_open(struct device *device, struct context **opened)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    static struct once once;
+    int error = once_run(&once, watch_forks);
+    if (error)
+        return error;
 
     struct context *context = calloc(1, sizeof *context);
     if (!context)
@@ -63,7 +66,7 @@ int context_open(struct device *device, struct context **opened)
     /* No command goes through it, but programs duplicate it and ask what it is. */
     struct ibv_context *ibv = &context->verbs.context;
     ibv->cmd_fd = kept_add(open("/dev/null", O_RDWR | O_CLOEXEC), KEPT_SINGLE);
-    int error = ibv->cmd_fd < 0 ? -errno : WITH_CONTROL_LOCK(open_locked(context));
+    error = ibv->cmd_fd < 0 ? -errno : WITH_CONTROL_LOCK(open_locked(context));
     if (error) {
         kept_close(&ibv->cmd_fd);
         free(context);

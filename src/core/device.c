@@ -5,6 +5,8 @@
 
 #include "base/hooks.h"
 #include "base/log.h"
+#include "base/once.h"
+#include "base/shortage.h"
 #include "core/device_memory.h"
 #include "fabric/host.h"
 #include "model/model.h"
@@ -15,7 +17,6 @@ enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, PHYSICAL_LINK_UP = 5, ONE_VIRTUAL_LANE 
 enum { GID_TABLE_LENGTH = 8 };
 
 static struct device devices[MAX_DEVICES];
-static int device_count;
 
 /* Returns an index, or -errno after saying why. */
 static int find_interface(const struct settings *settings, bool ethernet)
@@ -31,21 +32,21 @@ static int find_interface(const struct settings *settings, bool ethernet)
     return host_claim_interface(&address);
 }
 
-static void describe_devices(void)
+static int describe_devices(void)
 {
     const struct settings *settings = settings_get();
     const struct model *model = settings ? model_for(settings) : NULL;
-    if (!model) {
-        device_count = -EINVAL;
-        return;
-    }
+    if (!model)
+        return -EINVAL;
     bool ethernet = settings->link_layer != LINK_LAYER_INFINIBAND &&
                     model->profile.link_layers != INFINIBAND_ONLY;
     int interface = find_interface(settings, ethernet);
-    if (interface < 0) {
-        device_count = interface;
-        return;
-    }
+    if (interface < 0)
+        return interface;
+    bool follows_interface = settings->has_address || host_wires_fabric(settings);
+    int mtu = follows_interface ? host_path_mtu((unsigned)interface) : MAX_MTU;
+    if (mtu < 0)
+        return log_failure(mtu, "cannot learn the MTU of the network interface");
     union ibv_gid address = host_address(settings);
     for (unsigned index = 0; index < settings->devices; index++) {
         struct device *device = &devices[index];
@@ -54,8 +55,8 @@ static void describe_devices(void)
         port_address_init(&device->port, (uint8_t)index, ethernet,
                           settings->has_address ? &address : NULL);
         device->interface = (unsigned)interface;
-        device->follows_interface = settings->has_address || host_wires_fabric(settings);
-        device->mtu = device->follows_interface ? host_path_mtu(device->interface) : MAX_MTU;
+        device->follows_interface = follows_interface;
+        device->mtu = (enum ibv_mtu)mtu;
         ibv->node_type = model->profile.node_type;
         ibv->transport_type = model->profile.transport;
         snprintf(ibv->name, sizeof ibv->name, "anyverbs%u", index);
@@ -65,15 +66,14 @@ static void describe_devices(void)
         snprintf(ibv->ibdev_path, sizeof ibv->ibdev_path, "/sys/class/infiniband/anyverbs%u",
                  index);
     }
-    device_count = (int)settings->devices;
+    return (int)settings->devices;
 }
 
 int device_list(struct device **list)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, describe_devices);
+    static struct once once;
     *list = devices;
-    return device_count;
+    return once_run(&once, describe_devices);
 }
 
 /* Bits of device_cap_flags_ex that older headers lack. */
@@ -129,8 +129,10 @@ int device_query_port(const struct device *device, uint32_t port, struct ibv_por
     if (port != 1)
         return -EINVAL;
     bool ethernet = device->port.ethernet;
-    if (device->follows_interface)
-        devices[device->port.index].mtu = host_path_mtu(device->interface);
+    /* When we cannot ask, the last answer stands. */
+    int mtu = device->follows_interface ? host_path_mtu(device->interface) : 0;
+    if (mtu > 0)
+        devices[device->port.index].mtu = (enum ibv_mtu)mtu;
     *attr = (struct ibv_port_attr){
         .state = IBV_PORT_ACTIVE,
         .max_mtu = MAX_MTU,

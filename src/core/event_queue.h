@@ -8,20 +8,27 @@
 #include "base/mutex.h"
 #include "base/util.h"
 
+struct event {
+    void *object;
+    int type;
+};
+
+struct waiting_event {
+    struct list on_queue, on_source;
+    struct event_source *source;
+    int type;
+};
+
 /* One object's account with a queue. Guarded by the queue's mutex. */
 struct event_source {
     struct event_queue *queue; /* NULL for a CQ without a channel */
     void *object;
     atomic_uint taken;
     bool muted;
-    uint64_t newest; /* the position of its latest event */
-};
-
-struct event {
-    struct event_source *source; /* NULL in a queue once the event has been dropped */
-    void *object;
-    int type;
-    uint64_t previous; /* the position of the same source's event before it */
+    uint32_t era; /* unless it is the queue's, the two below are not set up */
+    struct list waiting;
+    /* So that a want of memory can lose only a further event of an object that has one waiting. */
+    struct waiting_event first;
 };
 
 struct event_queue {
@@ -29,10 +36,9 @@ struct event_queue {
     int fd; /* an eventfd that holds a token for each event */
     bool blocks_on_fd;
     atomic_bool loss_explained;
-    struct event *events;
-    uint32_t capacity;
-    uint64_t first, end; /* positions, which start at 1 and are never used twice */
-    atomic_uint count;   /* without the dropped events */
+    uint32_t era; /* starts at 1, and goes up in a fork child */
+    struct list waiting;
+    atomic_uint count;
     uint32_t tokens;
     /* Threads waiting inside the library. They need no tokens, which saves two system calls. */
     uint32_t takers, sleeping_takers;

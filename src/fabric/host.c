@@ -33,12 +33,16 @@ int host_find_interface(const union ibv_gid *address)
     struct ifaddrs *interfaces;
     if (getifaddrs(&interfaces) != 0)
         return -errno;
-    unsigned index = 0;
-    for (const struct ifaddrs *each = interfaces; each && !index; each = each->ifa_next)
-        if (has_address(each, address))
-            index = if_nametoindex(each->ifa_name);
+    int index = 0;
+    for (const struct ifaddrs *each = interfaces; each && !index; each = each->ifa_next) {
+        if (!has_address(each, address))
+            continue;
+        index = (int)if_nametoindex(each->ifa_name);
+        if (index == 0 && errno != ENODEV)
+            index = -errno;
+    }
     freeifaddrs(interfaces);
-    return (int)index;
+    return index;
 }
 
 int host_claim_interface(const union ibv_gid *address)
@@ -56,16 +60,19 @@ int host_claim_interface(const union ibv_gid *address)
     return index < 0 ? index : -EADDRNOTAVAIL;
 }
 
-enum ibv_mtu host_path_mtu(unsigned interface)
+int host_path_mtu(unsigned interface)
 {
     struct ifreq request = {.ifr_ifindex = (int)interface};
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool known = ioctl(fd, SIOCGIFNAME, &request) == 0 && ioctl(fd, SIOCGIFMTU, &request) == 0;
+    bool known =
+        fd >= 0 && ioctl(fd, SIOCGIFNAME, &request) == 0 && ioctl(fd, SIOCGIFMTU, &request) == 0;
     descriptor_close(&fd);
+    if (!known && errno != ENODEV)
+        return -errno;
     /* Ordinary Ethernet's, if the interface has gone. */
     int room = (known ? request.ifr_mtu : 1500) - PACKET_OVERHEAD;
     enum ibv_mtu mtu = IBV_MTU_4096;
     while (mtu > IBV_MTU_256 && 128 << mtu > room)
         mtu--;
-    return mtu;
+    return (int)mtu;
 }

@@ -12,8 +12,8 @@ int host_find_interface(const union ibv_gid *address);
 /* The same for --address, but it says what is wrong, and 0 becomes -EADDRNOTAVAIL. */
 int host_claim_interface(const union ibv_gid *address);
 
-/* The largest path MTU whose packets the interface carries. */
-enum ibv_mtu host_path_mtu(unsigned interface);
+/* The largest path MTU whose packets the interface carries, as an enum ibv_mtu; or -errno. */
+int host_path_mtu(unsigned interface);
 
 /* The value of --address. */
 static inline union ibv_gid host_address(const struct settings *settings)

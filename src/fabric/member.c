@@ -62,6 +62,9 @@ int member_join(struct member *member, const struct settings *settings)
     list_init(&member->connections);
     enclosures_init(&member->for_peers);
 
+    /* No file in the fabric directory is as large. */
+    if (!file_size_is_allowed(sizeof(struct published)))
+        return log_failure(-errno, "cannot set up shared memory");
     int error = roster_join(&member->roster, settings->fabric);
     if (error)
         return error;

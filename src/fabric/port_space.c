@@ -5,6 +5,7 @@
 
 #include "base/file_lock.h"
 #include "base/kept.h"
+#include "base/shortage.h"
 #include "fabric/address.h"
 
 /* The sparse file is a stack of layers, each with a record for every port of every space. Those
@@ -89,7 +90,12 @@ static int write_record(const struct port_space *ports, const struct binding *bi
                  (binding->listening ? RECORD_LISTENING : 0),
     };
     off_t offset = record_offset(binding, binding->layer);
-    return pwrite(kept_fd(ports->file), &record, sizeof record, offset) < 0 ? -errno : 0;
+    if (file_size_is_allowed(offset + sizeof record) &&
+        pwrite(kept_fd(ports->file), &record, sizeof record, offset) >= 0)
+        return 0;
+    return errno == EBADF ? -EBADF
+                          : log_failure(-errno, "cannot record port %u in the fabric directory",
+                                        binding->port);
 }
 
 bool binding_covers(const struct binding *binding, const struct ip_address *address)

@@ -34,7 +34,8 @@ function(add_fuzzer name)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${name})
     add_test(NAME fuzz.${name} COMMAND fuzz_${name}
-      -max_total_time=${ANYVERBS_FUZZ_SECONDS} -rss_limit_mb=1024 -timeout=30 -close_fd_mask=2)
+      -max_total_time=${ANYVERBS_FUZZ_SECONDS} -rss_limit_mb=1024 -timeout=30
+      -len_control=0 -max_len=1024 -close_fd_mask=2)
     math(EXPR limit "${ANYVERBS_FUZZ_SECONDS} + 120")
     set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT ${limit})
   endif()

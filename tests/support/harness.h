@@ -67,6 +67,7 @@ bool is_requester(void);
 /* The control channel. A side that waits here makes no verbs call. */
 void tell_peer(const void *data, size_t size);
 void hear_peer(void *data, size_t size);
+bool peer_has_spoken(void);
 bool peer_has_left(void);
 /* Returns once the other side has called it too. */
 void meet(void);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "support/harness.h"
+#include "support/system.h"
 
 struct deferred {
     void (*action)(void *);
@@ -98,6 +99,11 @@ void hear_peer(void *data, size_t size)
         await_runner();
     CHECK((size_t)heard == size, "the sides are out of step: heard %zd bytes, not %zu", heard,
           size);
+}
+
+bool peer_has_spoken(void)
+{
+    return is_readable(PEER_FD, 0);
 }
 
 bool peer_has_left(void)

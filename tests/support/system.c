@@ -48,14 +48,38 @@ void set_nonblocking(int fd)
     OK(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK));
 }
 
-size_t count_descriptors(void)
+static size_t count_entries(const char *path)
 {
-    DIR *directory = MADE(opendir("/proc/self/fd"));
+    DIR *directory = MADE(opendir(path));
     size_t count = 0;
     while (readdir(directory))
         count++;
     closedir(directory);
     return count;
+}
+
+size_t count_descriptors(void)
+{
+    return count_entries("/proc/self/fd");
+}
+
+size_t count_threads(void)
+{
+    return count_entries("/proc/self/task") - 2;
+}
+
+static uint64_t processor_ms(void)
+{
+    struct timespec used;
+    OK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used));
+    return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
+}
+
+bool uses_little_processor(void)
+{
+    uint64_t before = processor_ms();
+    sleep_ms(100);
+    return processor_ms() - before < 3;
 }
 
 pthread_t start_thread(void *(*body)(void *), void *argument)

@@ -35,6 +35,9 @@ void sleep_ms(unsigned duration);
 bool is_readable(int fd, int timeout_ms);
 void set_nonblocking(int fd);
 size_t count_descriptors(void);
+size_t count_threads(void);
+/* Watches this process for a tenth of a second. */
+bool uses_little_processor(void);
 
 pthread_t start_thread(void *(*body)(void *), void *argument);
 void *join_thread(pthread_t thread);

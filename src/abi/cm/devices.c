@@ -3,6 +3,7 @@
 
 #include "abi/cm/library.h"
 #include "base/mutex.h"
+#include "base/once.h"
 #include "base/settings.h"
 
 static struct shared_device {
@@ -27,9 +28,9 @@ static void after_fork_in_child(void)
     }
 }
 
-static void watch_forks(void)
+static int watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, after_fork_in_child);
+    return -pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
 static int open_device(struct shared_device *device, struct ibv_device *from)
@@ -56,10 +57,12 @@ static int open_all(void)
 
 int devices_open(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    static struct once once;
+    int error = once_run(&once, watch_forks);
+    if (error)
+        return error;
     mutex_lock(&mutex);
-    int error = ready ? 0 : open_all();
+    error = ready ? 0 : open_all();
     mutex_unlock(&mutex);
     return error;
 }

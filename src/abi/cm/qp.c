@@ -74,8 +74,11 @@ static int provide_cq(struct rdma_cm_id *id, struct ibv_cq **wanted, uint32_t en
         return *own && *own != *wanted ? -EINVAL : 0;
     if (!*own && entries > 0) {
         *channel = ibv_create_comp_channel(id->verbs);
-        if (!*channel || !(*own = ibv_create_cq(id->verbs, (int)entries, id, *channel, 0)))
-            return -errno;
+        if (!*channel || !(*own = ibv_create_cq(id->verbs, (int)entries, id, *channel, 0))) {
+            int error = -errno;
+            destroy_cq(own, channel);
+            return error;
+        }
     }
     *wanted = *own;
     return 0;

@@ -17,6 +17,7 @@
 #include "abi/view/contents.h"
 #include "base/descriptor.h"
 #include "base/hash.h"
+#include "base/once.h"
 #include "base/settings.h"
 #include "base/shortage.h"
 #include "fabric/counters.h"
@@ -30,7 +31,6 @@ static struct {
     struct device *devices;
     int device_count;
     char root[MAX_FABRIC_PATH + 32];
-    bool usable;
 } tree;
 
 static void hash_entry(const struct view_entry *entry, void *context)
@@ -89,11 +89,11 @@ static void make_entry(const struct view_entry *entry, void *first_error)
         *error = -errno;
 }
 
-static bool make_tree(void)
+static int make_tree(void)
 {
     int fabric = fabric_directory_open(tree.fabric);
     if (fabric < 0)
-        return false;
+        return fabric;
     close(fabric);
 
     int error = make_directory(tree.root);
@@ -102,35 +102,34 @@ static bool make_tree(void)
     view_describe(tree.devices, tree.device_count, counters, make_entry, &error);
     if (error)
         log_failure(error, "cannot make the sysfs view in '%s'", tree.fabric);
-    return error == 0;
+    return error;
 }
 
-static void make_first_time(void)
+static int make_first_time(void)
 {
     const struct settings *settings = settings_get();
     if (!settings)
-        return;
+        return -EINVAL;
     tree.fabric = settings->fabric;
     tree.device_count = device_list(&tree.devices);
     if (tree.device_count < 0)
-        return;
+        return tree.device_count;
 
     uint64_t hash = HASH_START;
     const struct port_counters zeros[MAX_DEVICES] = {0};
     view_describe(tree.devices, tree.device_count, zeros, hash_entry, &hash);
     (void)snprintf(tree.root, sizeof tree.root, "%.*s/view-%016" PRIx64, MAX_FABRIC_PATH,
                    tree.fabric, hash);
-    tree.usable = make_tree();
+    return make_tree();
 }
 
 const char *view_tree_root(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_first_time);
-    if (!tree.usable)
+    static struct once once;
+    if (once_run(&once, make_first_time) != 0)
         return NULL;
     /* A long-lived process, such as a shell, can outlive the fabric directory. */
-    return access(tree.root, F_OK) == 0 || make_tree() ? tree.root : NULL;
+    return access(tree.root, F_OK) == 0 || make_tree() == 0 ? tree.root : NULL;
 }
 
 void view_tree_refresh(void)

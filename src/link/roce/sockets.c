@@ -167,8 +167,10 @@ static int open_first(struct socket_group *group, bool after_deaths)
              waits--)
             usleep(1000);
     }
-    if (fd >= 0)
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
+    if (fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEPORT, true) != 0) {
+        kept_close(&fd);
+        return -errno;
+    }
     group->list->address = group->address;
     return fd;
 }
