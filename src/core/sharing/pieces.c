@@ -37,7 +37,7 @@ bool pieces_find(const struct shared_file *only, struct piece **pieces)
         }
     }
     mappings_close(&walk);
-    return complete;
+    return complete && !walk.error;
 }
 
 void pieces_free(struct piece *pieces)
