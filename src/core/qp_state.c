@@ -35,7 +35,7 @@ static void set_state(struct qp *qp, enum ibv_qp_state state)
 {
     qp->driver.state = state;
     requester_leave_plain_path(&qp->requester);
-    qp->responder.predicts = false;
+    qp->responder.predicted_bytes = 0;
     qp_publish(qp);
 }
 

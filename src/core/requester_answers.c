@@ -301,21 +301,35 @@ static NOINLINE void on_any_answer(struct qp *qp, struct answer answer)
     requester_run(qp);
 }
 
-/* Most of a stream is not signaled, and ends with nothing to report. */
-static void pass_silent_wqes(struct qp *qp)
+static NOINLINE void retire_and_run(struct qp *qp)
 {
-    struct work_queue *queue = qp->driver.send_queue;
-    uint32_t position = queue->finished;
-    for (; position != qp->requester.next; position++) {
-        const struct send_wqe *wqe = send_wqe_at(queue, position);
-        if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS ||
-            opcode_has_response(wqe->opcode) || !is_done(&qp->requester, wqe))
-            break;
-    }
-    queue->finished = position;
+    if (qp_can_send(qp))
+        requester_retire(qp);
+    requester_run(qp);
 }
 
-void requester_on_answer(struct qp *qp, struct answer answer)
+/* The short path's own requester_retire(), which stops at anything but a success. */
+static void retire_plainly(struct qp *qp)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    for (uint32_t position = queue->finished; position != qp->requester.next; position++) {
+        const struct send_wqe *wqe = send_wqe_at(queue, position);
+        if (UNLIKELY(wqe->status != IBV_WC_SUCCESS || wqe->reported ||
+                     opcode_has_response(wqe->opcode)) ||
+            !is_done(&qp->requester, wqe))
+            return;
+        queue->finished = position + 1;
+        if (wqe->flags & IBV_SEND_SIGNALED) {
+            struct completion completion = send_completion(&qp->driver, position, IBV_WC_SUCCESS);
+            cq_write_entry(qp->driver.send_cq, &completion);
+            /* A full CQ may have failed the QP. */
+            if (UNLIKELY(qp->requester.plain_bytes == 0))
+                return;
+        }
+    }
+}
+
+FLATTEN void requester_on_answer(struct qp *qp, struct answer answer)
 {
     if (UNLIKELY(qp->requester.plain_bytes == 0 || hooks_are_on() ||
                  answer.kind != ANSWER_ACCEPTED)) {
@@ -323,10 +337,9 @@ void requester_on_answer(struct qp *qp, struct answer answer)
         return;
     }
     acknowledge_before(qp, answer.psn + 1);
-    pass_silent_wqes(qp);
-    requester_retire(qp);
-    if (qp->requester.next != qp->driver.send_queue->posted)
-        requester_run(qp);
+    retire_plainly(qp);
+    if (qp->driver.send_queue->finished != qp->driver.send_queue->posted)
+        retire_and_run(qp);
 }
 
 static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,

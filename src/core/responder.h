@@ -26,7 +26,7 @@ struct responder {
     bool psn_is_agreed;
     bool refusing; /* a refusal has gone out: drop all until the refused request comes again */
 
-    bool predicts; /* see responder_plain.c */
+    uint32_t predicted_bytes; /* the most that the short path takes; 0 while it is closed */
     uint64_t predicted_ends;
 
     /* The message that is coming in. */

@@ -8,21 +8,20 @@
 void responder_predict(struct qp *qp, const struct packet *packet, struct answer answer)
 {
     struct responder *responder = &qp->responder;
-    responder->predicts = answer.kind == ANSWER_ACCEPTED && qp->driver.type == IBV_QPT_RC &&
-                          qp_can_receive(qp) && responder->established &&
-                          responder->psn_is_agreed && !responder->refusing &&
-                          !responder->in_message && !responder->has_receive;
+    bool predicts = answer.kind == ANSWER_ACCEPTED && qp->driver.type == IBV_QPT_RC &&
+                    qp_can_receive(qp) && responder->established && responder->psn_is_agreed &&
+                    !responder->refusing && !responder->in_message && !responder->has_receive;
+    responder->predicted_bytes = predicts ? mtu_bytes(qp->attr.path_mtu) : 0;
     responder->predicted_ends = packet_ends(packet);
 }
 
 static ALWAYS_INLINE bool is_as_predicted(const struct qp *qp, const struct packet *packet)
 {
     const unsigned harmless = PACKET_SOLICITED | PACKET_ANY_PSN | PACKET_IMMEDIATE;
-    return LIKELY(qp->responder.predicts) &&
-           LIKELY(packet_ends(packet) == qp->responder.predicted_ends) &&
+    return LIKELY(packet_ends(packet) == qp->responder.predicted_ends) &&
            LIKELY((packet->flags & ~harmless) == (PACKET_FIRST | PACKET_LAST)) &&
-           LIKELY(packet->length > 0) && LIKELY(packet->transport == IBV_QPT_RC) &&
-           LIKELY(packet->mtu == qp->attr.path_mtu) &&
+           LIKELY(packet->length - 1U < qp->responder.predicted_bytes) &&
+           LIKELY(packet->transport == IBV_QPT_RC) && LIKELY(packet->mtu == qp->attr.path_mtu) &&
            LIKELY(packet->psn == qp->published->expected_psn);
 }
 
@@ -70,7 +69,7 @@ FLATTEN bool responder_take_plain(struct qp *qp, const struct packet *restrict p
         !(LIKELY(packet->opcode == PACKET_SEND) ? take_send(qp, packet, payload)
                                                 : take_write(qp, packet, payload)))
         return false;
-    qp->published->expected_psn = psn_add(packet->psn, psn_count(packet->length, packet->mtu));
+    qp->published->expected_psn = psn_add(packet->psn, 1);
     qp_count_received(qp, packet);
     return true;
 }

@@ -36,17 +36,17 @@ static inline void complete_receive(struct qp *qp, struct completion *completion
 static inline struct completion arrival(const struct qp *qp, const struct packet *packet,
                                         uint32_t length)
 {
-    uint8_t flags = packet->flags & PACKET_INVALIDATE ? IBV_WC_WITH_INV : 0;
-    if (packet->flags & PACKET_IMMEDIATE)
-        flags = IBV_WC_WITH_IMM;
-    return (struct completion){
+    struct completion completion = {
         .solicited = packet->flags & PACKET_SOLICITED,
         .opcode = packet->opcode == PACKET_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-        .flags = flags,
         .sl = qp->path.sl,
         .slid = qp->path.dlid,
         .length = length,
-        .immediate = flags ? packet->immediate : 0,
         .source_qpn = packet->source_qpn,
     };
+    if (UNLIKELY(packet->flags & (PACKET_IMMEDIATE | PACKET_INVALIDATE))) {
+        completion.flags = packet->flags & PACKET_IMMEDIATE ? IBV_WC_WITH_IMM : IBV_WC_WITH_INV;
+        completion.immediate = packet->immediate;
+    }
+    return completion;
 }
