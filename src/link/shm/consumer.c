@@ -1,6 +1,10 @@
 #include "link/shm/lane.h"
 
+#include "base/clock.h"
+
 enum { PACKETS_PER_DRAIN = 32 };
+
+#define STREAM_LAG (3 * MICROSECOND / 2)
 
 static NOINLINE void announce_receipt(struct lane *lane, bool awaited)
 {
@@ -46,6 +50,16 @@ static COLD uint32_t receipt_for_aged_slot(struct lane *lane, uint32_t receipt)
     return lane->out.ring ? producer_read_receipt(&lane->out) : receipt;
 }
 
+/* A stream runs three times as fast between distant cores if the producer can fetch slots ahead of
+ * time. It cannot fetch a line of which it still has a copy, so we write to each; and it gains
+ * nothing if we read that line back at once, so on catching up we stand back for a moment. */
+static ALWAYS_INLINE void keep_out_of_the_way(struct consumer *in, struct slot *taken)
+{
+    taken->receipt = 0;
+    if (!consumer_has_packet(in))
+        in->lags_until = clock_now() + STREAM_LAG;
+}
+
 /* Hands the next packet to the client. Returns false if it stays in the ring. */
 static ALWAYS_INLINE bool deliver(struct lane *lane, struct packet *packet)
 {
@@ -74,7 +88,10 @@ static ALWAYS_INLINE bool deliver(struct lane *lane, struct packet *packet)
         return false;
     if (packet->length > SLOT_PAYLOAD_BYTES)
         bulk_place(&in->bulk_end, packet->length);
+    struct slot *taken = in->next;
     in->next = &in->ring->slots[++in->taken % RING_SLOTS];
+    if (UNLIKELY(stamp_tells_of_stream(atomic_load_explicit(&taken->stamp, memory_order_relaxed))))
+        keep_out_of_the_way(in, taken);
     return true;
 }
 

@@ -23,7 +23,7 @@ static struct ring *map_ring(int fd)
 }
 
 static const struct published_shard never_steady;
-static const struct slot never_filled;
+static struct slot never_filled;
 
 void lane_note_ready(struct lane *lane)
 {

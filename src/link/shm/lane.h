@@ -34,8 +34,9 @@ struct producer {
 
 struct consumer {
     struct ring *ring;
-    const struct slot *next; /* one that is never filled, unless there is a ring to read */
+    struct slot *next; /* one that is never filled, unless there is a ring to read */
     uint32_t taken, refused;
+    uint64_t lags_until; /* or 0; see keep_out_of_the_way() */
     struct link_client *client;
     uint64_t ends,
         ends_mask; /* what packet_ends() must say of the shard here and the member there */
@@ -181,7 +182,7 @@ bool consumer_drain(struct lane *lane, const struct poll_request *request);
 static inline bool consumer_has_packet(const struct consumer *in)
 {
     /* Acquire [stamp], pairs with publish_slot(). */
-    return atomic_load_explicit(&in->next->stamp, memory_order_acquire) == in->taken + 1;
+    return stamp_is_for(atomic_load_explicit(&in->next->stamp, memory_order_acquire), in->taken);
 }
 
 /* poll.c */

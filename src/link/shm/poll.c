@@ -2,6 +2,8 @@
  * not grow with the number of quiet peers. A sweep now and then reads them all. */
 #include "link/shm/lane.h"
 
+#include "base/clock.h"
+
 enum { POLLS_PER_SWEEP = 8192 };
 
 static bool has_news(const struct lane *lane)
@@ -80,12 +82,20 @@ static COLD bool follow_peer(struct lane *lane, enum peer_state state)
     return true;
 }
 
+static NOINLINE bool still_lags(struct consumer *in, bool thorough)
+{
+    if (thorough || clock_now() >= in->lags_until)
+        in->lags_until = 0;
+    return in->lags_until != 0;
+}
+
 /* May close the lane. */
 static ALWAYS_INLINE bool poll_lane(struct lane *lane, const struct poll_request *request)
 {
     bool worked = false;
     if (LIKELY(!lane->broken)) {
-        worked = consumer_has_packet(&lane->in) && consumer_drain(lane, request);
+        worked = !(UNLIKELY(lane->in.lags_until) && still_lags(&lane->in, request->thorough)) &&
+                 consumer_has_packet(&lane->in) && consumer_drain(lane, request);
         worked |= poll_receipt(lane);
     }
     if (worked)

@@ -19,7 +19,7 @@ enum {
 };
 
 struct slot {
-    alignas(SLOT_BYTES) _Atomic uint32_t stamp; /* the slot's position + 1, once it is filled */
+    alignas(SLOT_BYTES) _Atomic uint32_t stamp; /* see stamp_make() */
     uint32_t receipt;                           /* the producer's, for the opposite ring */
     struct packet packet;
     char payload[SLOT_BYTES - 2 * sizeof(uint32_t) - sizeof(struct packet)];
@@ -29,6 +29,22 @@ _Static_assert(sizeof(struct slot) == SLOT_BYTES, "a slot is two cache lines");
 _Static_assert(offsetof(struct slot, payload) + 16 <= CACHE_LINE, "16 bytes travel in one line");
 
 enum { SLOT_PAYLOAD_BYTES = sizeof((struct slot *)0)->payload };
+
+/* What a slot says once it is filled. In a stream, the producer is far ahead of its answers. */
+static inline uint32_t stamp_make(uint32_t position, bool in_stream)
+{
+    return (position + 1) << 1 | in_stream;
+}
+
+static inline bool stamp_is_for(uint32_t stamp, uint32_t position)
+{
+    return (stamp | 1) == stamp_make(position, true);
+}
+
+static inline bool stamp_tells_of_stream(uint32_t stamp)
+{
+    return stamp & 1;
+}
 
 struct refusal {
     uint32_t stamp;
