@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "base/kept.h"
+#include "base/shortage.h"
+#include "fabric/connection.h"
 
 void doorbell_ring(struct doorbell *doorbell, unsigned shard, uint32_t member)
 {
@@ -34,11 +36,21 @@ void doorbell_wake(struct doorbell *doorbell, uint32_t bits)
     syscall(SYS_futex, &doorbell->wakeups, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
 }
 
+static void wake_service(struct peer *peer)
+{
+    int error = message_send(kept_fd(peer->socket), (struct message){.kind = MESSAGE_WAKE}, NULL);
+    /* A peer that is not woken would leave us waiting for ever. */
+    if (error == -ENOBUFS || error == -ENOMEM) {
+        log_failure(error, "disconnected from process %d, which cannot be woken", (int)peer->pid);
+        connection_hang_up(peer);
+    }
+}
+
 void wake_watcher(struct peer *peer, unsigned shard, uint32_t watch)
 {
     /* A socket that is full holds wake-ups enough, and a dead peer needs none. */
     if ((watch & WATCHER_MASK) == WATCH_WAITERS)
         doorbell_wake(peer->doorbell, 1U << shard);
     else
-        message_send(kept_fd(peer->socket), (struct message){.kind = MESSAGE_WAKE}, NULL);
+        wake_service(peer);
 }

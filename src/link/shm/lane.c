@@ -7,6 +7,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/shared_memory.h"
+#include "base/shortage.h"
 #include "fabric/connection.h"
 
 /* A peer's ring on its way from the service thread to the shard that will empty it. */
@@ -170,6 +171,7 @@ int lane_queue_offer(void *context, struct peer *peer, unsigned from_shard, unsi
 
 static void adopt(struct shm_shard *shard, const struct offer *offer)
 {
+    peer_hold(offer->peer);
     struct lane *lane = find_or_create(shard, offer->peer, offer->peer_shard);
     if (lane && !lane->in.ring) {
         lane->in.ring = offer->ring;
@@ -178,10 +180,13 @@ static void adopt(struct shm_shard *shard, const struct offer *offer)
         lane_set_hot(lane, true);
         return;
     }
-    if (lane)
+    if (lane) {
         lane_break(lane, "it offered a second ring");
-    else
-        log_message("out of memory: cannot receive from a process of the fabric");
+    } else {
+        /* Or it would wait for ever for its packets to be taken. */
+        log_failure(-ENOMEM, "disconnected from process %d", (int)offer->peer->pid);
+        connection_hang_up(offer->peer);
+    }
     shared_memory_unmap(offer->ring, sizeof(struct ring));
 }
 
@@ -197,6 +202,7 @@ void lane_adopt_offers(struct shm_shard *shard)
     LIST_FOR_EACH (node, &offers) {
         struct offer *offer = CONTAINER_OF(node, struct offer, node);
         adopt(shard, offer);
+        peer_release(offer->peer);
         free(offer);
     }
 }
