@@ -1,29 +1,28 @@
 #include "tools/tools.h"
 
 #include <errno.h>
-#include <pthread.h>
 
+#include "base/once.h"
 #include "base/util.h"
 #include "tools/chaos/chaos.h"
 #include "tools/check/check.h"
 #include "tools/fault/fault.h"
 #include "tools/trace/trace.h"
 
-static int start_error;
-
-static void start_all(void)
+static int start_the_rest(void)
 {
     static int (*const starts[])(const struct settings *) = {check_start, chaos_start, trace_start,
                                                              fault_start};
+    static size_t started;
     const struct settings *settings = settings_get();
-    start_error = settings ? 0 : -EINVAL;
-    for (size_t i = 0; i < ARRAY_LENGTH(starts) && !start_error; i++)
-        start_error = starts[i](settings);
+    int error = settings ? 0 : -EINVAL;
+    while (!error && started < ARRAY_LENGTH(starts) && (error = starts[started](settings)) == 0)
+        started++;
+    return error;
 }
 
 int tools_start(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_all);
-    return start_error;
+    static struct once once;
+    return once_run(&once, start_the_rest);
 }

@@ -18,7 +18,8 @@ static struct gone_region {
 
 int regions_init(void)
 {
-    registrations = calloc(KEY_SLOTS, sizeof *registrations);
+    if (!registrations)
+        registrations = calloc(KEY_SLOTS, sizeof *registrations);
     if (!registrations)
         return -ENOMEM;
     memory_rules = (struct memory_rules){LKEY_DIFFERENCE, IBV_ACCESS_ON_DEMAND};
@@ -35,8 +36,6 @@ void regions_add(struct mr *mr)
 {
     mr->ibv.lkey ^= LKEY_DIFFERENCE;
     registrations[key_slot(mr->ibv.handle)] = creation_of(&mr->object);
-    /* If this fails, so do the copies that need it, and safely. */
-    paging_prepare();
 }
 
 void regions_remove(const struct mr *mr)

@@ -90,6 +90,8 @@ static void print_own_summary(void)
 
 int tally_join_run(void)
 {
+    if (joined > 0)
+        return 0;
     const char *path = getenv(TALLY_VARIABLE);
     for (struct run *run; joined < MAX_NESTED_RUNS && (run = owned_file_join(path, sizeof *run));
          path = run->outer) {
@@ -98,9 +100,10 @@ int tally_join_run(void)
     }
     if (joined > 0)
         return 0;
-    tallies[joined++] = &own;
-    if (atexit(print_own_summary) == 0 && pthread_atfork(NULL, NULL, start_afresh) == 0)
+    if (pthread_atfork(NULL, NULL, start_afresh) == 0 && atexit(print_own_summary) == 0) {
+        tallies[joined++] = &own;
         return 0;
+    }
     log_message("cannot start --check: out of memory");
     return -ENOMEM;
 }

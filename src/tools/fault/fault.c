@@ -59,8 +59,14 @@ static int adopt_given_rules(const struct settings *settings)
 
 int fault_start(const struct settings *settings)
 {
-    pthread_atfork(active_before_fork, active_after_fork_in_parent, after_fork_in_child);
-    atexit(report);
+    /* A start that fails is tried again, and a handler must not be registered twice. */
+    static bool watches_forks;
+    static bool reports;
+    watches_forks = watches_forks || pthread_atfork(active_before_fork, active_after_fork_in_parent,
+                                                    after_fork_in_child) == 0;
+    reports = reports || atexit(report) == 0;
+    if (!watches_forks || !reports)
+        return -ENOMEM;
     service_visitor = visit;
     return settings->fault[0] ? adopt_given_rules(settings) : 0;
 }
