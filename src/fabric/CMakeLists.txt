@@ -2,6 +2,7 @@ target_sources(adapter PRIVATE
   address.c
   arena.c
   connection.c
+  connection_set.c
   counters.c
   directory.c
   groups.c

@@ -1,9 +1,6 @@
 #include "fabric/connection.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -14,91 +11,6 @@
 #include "base/shortage.h"
 
 enum { EVENTS_PER_DISPATCH = 64, PAUSE_WHEN_STUCK_US = 10000 };
-
-/* A watched descriptor. Two members that call each other at once have two sockets. A peer's pidfd
- * is watched too, since a child that skipped the fork handlers keeps its sockets open. */
-struct connection {
-    struct list node;
-    int fd;
-    bool is_pidfd;
-    pid_t pid;
-    struct peer *peer; /* NULL until a caller has said who it is */
-};
-
-/* Takes over `fd` on success. */
-static struct connection *watch(struct member *self, int fd)
-{
-    struct connection *connection = calloc(1, sizeof *connection);
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
-    if (!connection || epoll_ctl(kept_fd(self->epoll), EPOLL_CTL_ADD, fd, &event) != 0) {
-        free(connection);
-        return NULL;
-    }
-    connection->fd = fd;
-    list_append(&self->connections, &connection->node);
-    return connection;
-}
-
-/* A peer's first socket stays open for as long as the data path may still send on it. */
-static void close_unless_peers(struct connection *connection)
-{
-    if (!connection->peer || connection->peer->socket != connection->fd)
-        kept_close(&connection->fd);
-}
-
-static void unwatch(struct member *self, struct connection *connection)
-{
-    epoll_ctl(kept_fd(self->epoll), EPOLL_CTL_DEL, kept_fd(connection->fd), NULL);
-    if (!connection->is_pidfd)
-        shutdown(kept_fd(connection->fd), SHUT_RDWR);
-    close_unless_peers(connection);
-    list_remove(&connection->node);
-    free(connection);
-}
-
-static void drop_peer(struct member *self, struct peer *peer)
-{
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that list_remove() unlinks a node
-    LIST_FOR_EACH (node, &self->connections) {
-        struct connection *connection = CONTAINER_OF(node, struct connection, node);
-        if (connection->peer == peer)
-            unwatch(self, connection);
-    }
-    peer_remove(peer);
-}
-
-static void drop(struct member *self, struct connection *connection)
-{
-    if (connection->peer)
-        drop_peer(self, connection->peer);
-    else
-        unwatch(self, connection);
-}
-
-/* Returns the process id at the other end, or -errno. */
-static pid_t check_user(int socket)
-{
-    struct ucred other;
-    socklen_t size = sizeof other;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0)
-        return -errno;
-    if (other.uid == geteuid())
-        return other.pid;
-    log_message("refused a process of another user: a fabric belongs to one user");
-    return -EACCES;
-}
-
-/* Takes over `socket`, and refuses another user before anything is sent. Returns 0 or -errno. */
-static int watch_socket(struct member *self, int socket, struct connection **connection)
-{
-    pid_t pid = check_user(socket);
-    if (pid >= 0 && (*connection = watch(self, socket))) {
-        (*connection)->pid = pid;
-        return 0;
-    }
-    kept_close(&socket);
-    return pid < 0 ? pid : -ENOMEM;
-}
 
 /* Linux counts all of a user's descriptors in flight against the sender's soft limit, which many
  * processes that start together can reach. Needs the member's mutex. */
@@ -136,15 +48,15 @@ static int call(struct member *self, uint32_t member)
     if (socket < 0)
         return socket;
     struct connection *connection;
-    int error = watch_socket(self, socket, &connection);
+    int error = connections_watch_socket(self, socket, &connection);
     if (error)
         return error;
     error = greet(self, socket, incarnation);
     if (!error && !(connection->peer = peer_create(self, member, incarnation, socket)))
         error = -ENOMEM;
     if (error)
-        unwatch(self, connection);
-    return error == -EPIPE || error == -ECONNRESET ? -EHOSTUNREACH : error;
+        connections_unwatch(self, connection);
+    return error == -EPIPE ? -EHOSTUNREACH : error;
 }
 
 int connection_reach(struct member *self, uint32_t member, struct peer **peer)
@@ -172,7 +84,7 @@ int connection_offer_ring(struct peer *peer, unsigned from_shard, unsigned to_sh
     mutex_lock(&peer->self->mutex);
     int error = send_with_descriptors(peer->socket, offer, &enclosures);
     mutex_unlock(&peer->self->mutex);
-    return error == -EPIPE || error == -ECONNRESET ? -EHOSTUNREACH : error;
+    return error == -EPIPE ? -EHOSTUNREACH : error;
 }
 
 void connection_hang_up(struct peer *peer)
@@ -190,7 +102,7 @@ static int identify_caller(struct member *self, struct connection *connection,
     if (known && known->incarnation > hello->incarnation)
         return -EPIPE;
     if (known && known->incarnation < hello->incarnation)
-        drop_peer(self, known);
+        connections_drop_peer(self, known);
 
     connection->peer = self->peers[member];
     if (!connection->peer)
@@ -199,7 +111,7 @@ static int identify_caller(struct member *self, struct connection *connection,
         return -ENOMEM;
     /* A caller that has already gone may have offered a ring, which is still to be read. */
     int error = greet(self, connection->fd, hello->incarnation);
-    return error == -EPIPE || error == -ECONNRESET ? 0 : error;
+    return error == -EPIPE ? 0 : error;
 }
 
 static int on_hello(struct member *self, struct connection *connection, const struct message *hello,
@@ -213,7 +125,7 @@ static int on_hello(struct member *self, struct connection *connection, const st
         return error;
 
     int pidfd = kept_add(descriptor_take(&enclosures->fds[ENCLOSED_PIDFD]), KEPT_VITAL);
-    struct connection *death = pidfd >= 0 ? watch(self, pidfd) : NULL;
+    struct connection *death = pidfd >= 0 ? connections_watch(self, pidfd) : NULL;
     if (death) {
         death->is_pidfd = true;
         death->peer = connection->peer;
@@ -265,8 +177,7 @@ static int read_message(struct member *self, struct connection *connection)
 
     if (error == -EPROTONOSUPPORT)
         refuse_release(connection, message.format);
-    else if (error && error != -EAGAIN && error != -EPIPE && error != -ECONNRESET &&
-             error != -EBADF)
+    else if (error && error != -EAGAIN && error != -EPIPE && error != -EBADF)
         log_failure(error, "disconnected from a process of the fabric");
     return error;
 }
@@ -289,40 +200,10 @@ static void on_readable(struct member *self, struct connection *connection)
         return;
     if (error == -EPIPE && connection->peer)
         read_last_words(self, connection->peer);
-    drop(self, connection);
-}
-
-static bool take_spare(struct member *self)
-{
-    self->spare_fd = kept_add(fcntl(kept_fd(self->epoll), F_DUPFD_CLOEXEC, 0), KEPT_VITAL);
-    return self->spare_fd >= 0;
-}
-
-static int accept_caller(const struct member *self)
-{
-    return accept4(kept_fd(self->roster.listener), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-}
-
-/* Returns false if the caller is still waiting, which keeps the listener readable. */
-static bool on_caller(struct member *self)
-{
-    int socket = kept_add(accept_caller(self), KEPT_VITAL);
-    struct connection *connection;
-    if (socket >= 0) {
-        watch_socket(self, socket, &connection);
-        return true;
-    }
-    if (errno != EMFILE && errno != ENFILE)
-        return errno == EAGAIN;
-    /* Left waiting, the caller would hang. */
-    if (self->spare_fd >= 0)
-        log_failure(-errno, "refused a process of the fabric");
-    kept_close(&self->spare_fd);
-    socket = accept_caller(self);
-    bool refused = socket >= 0;
-    descriptor_close(&socket);
-    take_spare(self);
-    return refused;
+    if (connection->peer)
+        connections_drop_peer(self, connection->peer);
+    else
+        connections_unwatch(self, connection);
 }
 
 void connections_dispatch(struct member *self)
@@ -337,38 +218,9 @@ void connections_dispatch(struct member *self)
         if (event.data.ptr)
             on_readable(self, event.data.ptr);
         else
-            is_stuck = !on_caller(self);
+            is_stuck = !connections_accept(self);
     }
     mutex_unlock(&self->mutex);
     if (is_stuck)
         usleep(PAUSE_WHEN_STUCK_US);
-}
-
-int connections_open(struct member *self)
-{
-    struct epoll_event caller = {.events = EPOLLIN, .data.ptr = NULL};
-    if ((self->epoll = kept_add(epoll_create1(EPOLL_CLOEXEC), KEPT_VITAL)) < 0 ||
-        epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->roster.listener, &caller) != 0 ||
-        !take_spare(self))
-        return -errno;
-    return 0;
-}
-
-void connections_close(struct member *self)
-{
-    LIST_FOR_EACH (node, &self->connections)
-        unwatch(self, CONTAINER_OF(node, struct connection, node));
-    for (uint32_t member = 0; member < MEMBER_SLOTS; member++)
-        if (self->peers[member])
-            peer_remove(self->peers[member]);
-}
-
-void connections_abandon(struct member *self)
-{
-    LIST_FOR_EACH (node, &self->connections)
-        close_unless_peers(CONTAINER_OF(node, struct connection, node));
-    LIST_FOR_EACH (node, &self->all_peers)
-        peer_close_descriptors(CONTAINER_OF(node, struct peer, node));
-    kept_close(&self->spare_fd);
-    kept_close(&self->epoll);
 }

@@ -2,7 +2,7 @@
  * waits for an answer, so a stopped peer holds up no one. */
 #pragma once
 
-#include "fabric/peer.h"
+#include "fabric/connection_set.h"
 
 /* Gives a reference to the present holder of a member number, which may still be greeting.
  * Returns 0, -EHOSTUNREACH if there is none, or another -errno. */
@@ -16,8 +16,3 @@ void connection_hang_up(struct peer *peer);
 
 /* Handles whatever has arrived. Only the service thread calls it. */
 void connections_dispatch(struct member *self);
-
-/* For fabric/member.c. */
-int connections_open(struct member *self);
-void connections_close(struct member *self);
-void connections_abandon(struct member *self);

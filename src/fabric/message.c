@@ -50,7 +50,9 @@ int message_send(int socket, struct message message, const struct enclosures *en
         .msg_controllen = bytes ? CMSG_SPACE(bytes) : 0,
     };
     /* Not sendmsg(): that is a cancellation point, and the data path sends wake-ups. */
-    return syscall(SYS_sendmsg, socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    if (syscall(SYS_sendmsg, socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+        return 0;
+    return errno == ECONNRESET ? -EPIPE : -errno;
 }
 
 /* Takes ownership of every descriptor that arrived, announced or not. */

@@ -36,7 +36,8 @@ struct enclosures {
 void enclosures_init(struct enclosures *enclosures);
 void enclosures_close(struct enclosures *enclosures);
 
-/* Never blocks. `enclosures` may be NULL. Returns 0 or -errno. */
+/* Never blocks. `enclosures` may be NULL. Returns 0, -EPIPE if the other end has gone, or another
+ * -errno. */
 int message_send(int socket, struct message message, const struct enclosures *enclosures);
 
 /* Returns 0, -EAGAIN if nothing waits, -EPIPE at the end, -EPROTONOSUPPORT if the sender has
