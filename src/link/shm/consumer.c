@@ -4,7 +4,9 @@
 
 enum { PACKETS_PER_DRAIN = 32 };
 
-#define STREAM_LAG (3 * MICROSECOND / 2)
+/* Long enough for the producer to get past the slots that our processor has fetched ahead. */
+#define STREAM_LAG (4 * MICROSECOND)
+enum { SLOTS_THAT_REPAY_A_LAG = 8, SLOTS_AFTER_A_WASTED_LAG = 256 };
 
 static NOINLINE void announce_receipt(struct lane *lane, bool awaited)
 {
@@ -50,14 +52,25 @@ static COLD uint32_t receipt_for_aged_slot(struct lane *lane, uint32_t receipt)
     return lane->out.ring ? producer_read_receipt(&lane->out) : receipt;
 }
 
-/* A stream runs three times as fast between distant cores if the producer can fetch slots ahead of
- * time. It cannot fetch a line of which it still has a copy, so we write to each; and it gains
- * nothing if we read that line back at once, so on catching up we stand back for a moment. */
+static NOINLINE void on_catching_up(struct consumer *in)
+{
+    int32_t gained = (int32_t)(in->taken - in->lagged_at);
+    if (gained > 0 && gained < SLOTS_THAT_REPAY_A_LAG) {
+        in->lagged_at = in->taken + SLOTS_AFTER_A_WASTED_LAG;
+    } else if (gained >= SLOTS_THAT_REPAY_A_LAG || gained < -SLOTS_AFTER_A_WASTED_LAG) {
+        in->lagged_at = in->taken;
+        in->lags_until = clock_now() + STREAM_LAG;
+    }
+}
+
+/* A stream runs two or three times as fast between distant cores if the producer can fetch slots
+ * ahead of time. It cannot fetch a line of which it still has a copy, so we write to each. And it
+ * gains nothing if we read that line back at once, so on catching up we stand back for a moment. */
 static ALWAYS_INLINE void keep_out_of_the_way(struct consumer *in, struct slot *taken)
 {
     taken->receipt = 0;
     if (!consumer_has_packet(in))
-        in->lags_until = clock_now() + STREAM_LAG;
+        on_catching_up(in);
 }
 
 /* Hands the next packet to the client. Returns false if it stays in the ring. */

@@ -36,6 +36,7 @@ struct consumer {
     struct ring *ring;
     struct slot *next; /* one that is never filled, unless there is a ring to read */
     uint32_t taken, refused;
+    uint32_t lagged_at;  /* the position of the last lag, or one ahead before which there is none */
     uint64_t lags_until; /* or 0; see keep_out_of_the_way() */
     struct link_client *client;
     uint64_t ends,

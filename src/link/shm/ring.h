@@ -30,7 +30,7 @@ _Static_assert(offsetof(struct slot, payload) + 16 <= CACHE_LINE, "16 bytes trav
 
 enum { SLOT_PAYLOAD_BYTES = sizeof((struct slot *)0)->payload };
 
-/* What a slot says once it is filled. In a stream, the producer is far ahead of its answers. */
+/* What a slot says once it is filled. In a stream, many small packets await their answers. */
 static inline uint32_t stamp_make(uint32_t position, bool in_stream)
 {
     return (position + 1) << 1 | in_stream;

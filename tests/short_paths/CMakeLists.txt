@@ -1,0 +1,11 @@
+add_executable(short_paths_after_traffic after_traffic.c)
+target_link_libraries(short_paths_after_traffic PRIVATE direct_support)
+foreach(way direct ring)
+  add_fabric_test(NAME short_paths.after_traffic.${way} OPTIONS --copy ${way}
+    COMMAND $<TARGET_FILE:short_paths_after_traffic>)
+endforeach()
+
+add_executable(short_paths_favoured_lock favoured_lock.c
+  ${PROJECT_SOURCE_DIR}/src/base/lock.c ${PROJECT_SOURCE_DIR}/src/base/heavy_fence.c)
+target_link_libraries(short_paths_favoured_lock PRIVATE test_support)
+add_fabric_test(NAME short_paths.favoured_lock COMMAND $<TARGET_FILE:short_paths_favoured_lock>)
