@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/hash.h"
 #include "base/lock.h"
 #include "base/log.h"
 
@@ -42,8 +43,8 @@ static uint32_t hash_inode(int fd)
     struct stat file;
     if (fstat(fd, &file) != 0)
         return 0;
-    uint64_t name = (file.st_ino + (file.st_dev << 32)) * 2 + !!(fcntl(fd, F_GETFL) & O_PATH);
-    return (uint32_t)(name * UINT64_C(0x9e3779b97f4a7c15) >> 32) & ~STATE_FLAGS;
+    uint64_t is_path = (fcntl(fd, F_GETFL) & O_PATH) != 0;
+    return (uint32_t)(hash_file(&file, is_path << 63) >> 32) & ~STATE_FLAGS;
 }
 
 static bool matches(int fd, uint32_t state)

@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/kept.h"
+#include "base/shared_memory.h"
 #include "core/placement.h"
 #include "core/qp.h"
 
@@ -24,16 +22,6 @@ static struct xrc_domain *find_domain(const struct device *device, const struct 
     return NULL;
 }
 
-/* Not dup(): that would prolong the program's locks on the file, and closing it end others. */
-static int hold_inode(int fd)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    /* A raw call, because open() is a cancellation point. */
-    int held = kept_add((int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC), KEPT_SINGLE);
-    return held < 0 ? -errno : held;
-}
-
 static int create_domain(const struct device *device, int fd, const struct stat *file,
                          struct xrc_domain **created)
 {
@@ -41,9 +29,10 @@ static int create_domain(const struct device *device, int fd, const struct stat 
     int error = adapter_get(&adapter);
     if (error)
         return error;
-    int held = fd == -1 ? -1 : hold_inode(fd);
+    /* Not dup(): that would prolong the program's locks on the file, and closing it end others. */
+    int held = fd == -1 ? -1 : kept_add(shared_memory_reopen(fd, O_PATH), KEPT_SINGLE);
     if (fd != -1 && held < 0)
-        return held;
+        return -errno;
     struct xrc_domain *domain = malloc(sizeof *domain);
     if (!domain) {
         kept_close(&held);

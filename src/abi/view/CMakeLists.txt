@@ -1,6 +1,6 @@
-# The tree is made where the adapter is. The library that redirects paths only asks for its root.
+# The tree is made where the adapter is. The library that stands in for libc only asks for its root.
 target_sources(ibverbs PRIVATE contents.c counters.c tree.c)
 
-add_preloaded_library(view libanyverbs-view.so closing.c hooks.c redirect.c)
+add_preloaded_library(view libanyverbs-view.so closing.c paths.c redirect.c)
 target_link_libraries(view PRIVATE ibverbs ${CMAKE_DL_LIBS})
 set_target_properties(view PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)

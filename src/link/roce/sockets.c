@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file_lock.h"
+#include "base/hash.h"
 #include "base/kept.h"
 #include "base/log.h"
 #include "base/shortage.h"
@@ -148,7 +149,7 @@ static union ibv_gid loopback_address(const struct socket_group *group, unsigned
 {
     struct stat file = {0};
     fstat(kept_fd(group->table.file), &file);
-    uint64_t mixed = (file.st_ino + (file.st_dev << 32) + attempt) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t mixed = hash_file(&file, attempt);
     return gid_of_ipv4(htobe32((IN_LOOPBACKNET << 24) + (64 << 16) + (uint32_t)(mixed >> 41)));
 }
 
