@@ -65,14 +65,19 @@ void cm_send_again(struct cm_connection *connection)
         cm_lose_peer(connection);
 }
 
-/* Comes after the change of state, which it may take further if the peer has ended. */
-void cm_send(struct cm_connection *connection, struct cm_message *message)
+static void compose(struct cm_connection *connection, struct cm_message *message)
 {
     message->transaction = connection->transaction;
     message->local_id = connection->local_id;
     message->remote_id = connection->remote_id;
     connection->last_kind = message->kind;
     cm_encode(message, connection->last_sent);
+}
+
+/* Comes after the change of state, which it may take further if the peer has ended. */
+void cm_send(struct cm_connection *connection, struct cm_message *message)
+{
+    compose(connection, message);
     cm_send_again(connection);
 }
 
@@ -108,7 +113,7 @@ static void refuse(struct cm_connection *connection, enum cm_reject_reason reaso
 void cm_send_last_word(const struct cm_connection *connection)
 {
     struct cm_connection last = *connection;
-    if (!last.owner || last.datagram)
+    if (!last.owner || last.datagram || last.peer_lost)
         return;
     struct cm_message word = {.kind = CM_DREQ, .remote_qpn = last.remote_qpn};
     if (last.state == CM_DREQ_RECEIVED)
@@ -118,7 +123,8 @@ void cm_send_last_word(const struct cm_connection *connection)
             cm_refusal(&last, last.state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER);
     else if (last.state != CM_ESTABLISHED)
         return;
-    cm_send(&last, &word);
+    compose(&last, &word);
+    last.agent->user->send(last.agent, &last.peer, last.last_sent);
 }
 
 void cm_lose_peer(struct cm_connection *connection)

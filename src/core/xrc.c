@@ -32,7 +32,7 @@ static int create_domain(const struct device *device, int fd, const struct stat 
     /* Not dup(): that would prolong the program's locks on the file, and closing it end others. */
     int held = fd == -1 ? -1 : kept_add(shared_memory_reopen(fd, O_PATH), KEPT_SINGLE);
     if (fd != -1 && held < 0)
-        return -errno;
+        return errno > 0 ? -errno : -EBADF;
     struct xrc_domain *domain = malloc(sizeof *domain);
     if (!domain) {
         kept_close(&held);

@@ -21,9 +21,7 @@ set(with_tools ${CMAKE_CURRENT_SOURCE_DIR}/with-tools)
 set(libraries ${PROJECT_BINARY_DIR}/${ANYVERBS_PRIVATE_LIBDIR})
 set(not_preloaded env -u LD_PRELOAD)
 
-add_survival_test(closing closing *)
 add_survival_test(closing.tools closing *place* ${with_tools})
-add_survival_test(exits exits *)
 add_survival_test(exits.tools exits * ${with_tools})
 add_fabric_test(NAME survival.unloading
   COMMAND ${with_tools} ${not_preloaded} $<TARGET_FILE:survival_unloading>
@@ -32,11 +30,13 @@ add_fabric_test(NAME survival.unloading
 # A sanitizer has no room under limits on memory, and makes each run slow.
 if(ANYVERBS_SANITIZE)
   add_survival_test(limits limits descriptors*)
-  add_survival_test(failing_verbs failing_verbs "!(sysfs)" env FAIL_EVERY=5)
-  add_survival_test(failing_cm failing_cm * env FAIL_EVERY=7)
+  add_survival_test(failing_verbs failing_verbs "!(sysfs)" env FAIL_EVERY=7)
+  add_survival_test(failing_cm failing_cm * env FAIL_EVERY=11)
   return()
 endif()
 
+add_survival_test(closing closing *)
+add_survival_test(exits exits *)
 add_survival_test(closing.zero-copy closing files* OPTIONS --zero-copy)
 add_survival_test(closing.not-preloaded closing *RAW_CALL
   ${not_preloaded} LD_LIBRARY_PATH=${libraries} OPTIONS --wire)

@@ -17,7 +17,8 @@ static void open_messages(void)
 {
     char path[64];
     int own = memfd_create("messages", MFD_CLOEXEC);
-    uint64_t process = trade(getpid()), number = trade(own);
+    uint64_t process = trade(getpid());
+    uint64_t number = trade(own);
     (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", is_requester() ? getpid() : (int)process,
                    is_requester() ? own : (int)number);
     messages = open(path, O_RDWR | O_APPEND | O_CLOEXEC);

@@ -77,11 +77,13 @@ void decoys_expect_in_place(void)
     for (int number = FIRST_NUMBER; number <= LAST_NUMBER; number++) {
         if (!decoys[number].planted)
             continue;
-        struct stat found, made;
+        struct stat found;
+        struct stat made;
         OK(fstat(decoys[number].near, &made));
         CHECK(fstat(number, &found) == 0 && found.st_ino == made.st_ino,
               "the program's descriptor %d has been closed or replaced", number);
-        char path[64], line[256];
+        char path[64];
+        char line[256];
         (void)snprintf(path, sizeof path, "/proc/self/fdinfo/%d", number);
         FILE *facts = MADE(fopen(path, "re"));
         while (fgets(line, sizeof line, facts))

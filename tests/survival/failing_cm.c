@@ -10,7 +10,7 @@ static struct rdma_cm_id *make_id(struct rdma_event_channel *channel)
 {
     struct rdma_cm_id *id;
     PERSIST(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
-    return id;
+    return MADE(id);
 }
 
 /* Whatever has failed, an event comes. Returns its type. */
@@ -21,7 +21,7 @@ static enum rdma_cm_event_type next_event(struct rdma_event_channel *channel,
     CHECK(is_readable(channel->fd, PATIENCE_MS), "no event came");
     PERSIST(rdma_get_cm_event(channel, &event));
     enum rdma_cm_event_type type = event->event;
-    *id = event->id;
+    *id = MADE(event->id);
     OK(rdma_ack_cm_event(event));
     return type;
 }
@@ -72,7 +72,7 @@ static bool answer(struct rdma_event_channel *channel, struct rdma_cm_id **id)
     /* The request may have ended with its sender's connection to us. */
     int result;
     PERSIST((result = rdma_accept(*id, NULL)) != 0 && errno != EINVAL);
-    return result == 0 && comes(*id, RDMA_CM_EVENT_ESTABLISHED);
+    return result == 0 && comes(MADE(*id), RDMA_CM_EVENT_ESTABLISHED);
 }
 
 static bool try_message(struct rdma_cm_id *id)
@@ -108,14 +108,15 @@ static bool try_message(struct rdma_cm_id *id)
 static bool try_connection(void)
 {
     struct rdma_event_channel *channel = PERSIST_MAKING(rdma_create_event_channel());
-    struct rdma_cm_id *first = make_id(channel), *id = is_client ? first : NULL;
+    struct rdma_cm_id *first = make_id(channel);
+    struct rdma_cm_id *id = is_client ? first : NULL;
     if (!is_client) {
         PERSIST(rdma_bind_addr(first, ADDRESS(LOOPBACK, 0)));
         PERSIST(rdma_listen(first, 1));
     }
     uint16_t port = (uint16_t)trade(port_of(first));
     bool worked =
-        worked_for_both(is_client ? call(id, port) : answer(channel, &id)) && try_message(id);
+        worked_for_both(is_client ? call(id, port) : answer(channel, &id)) && try_message(MADE(id));
     if (id && id->qp)
         rdma_destroy_qp(id);
     if (id && id != first)

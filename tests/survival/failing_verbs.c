@@ -146,7 +146,8 @@ static uint8_t *map_shareable(void)
 
 static void use_kinds_of_memory(struct ibv_pd *pd)
 {
-    uint8_t *private = map_pages(BYTES), *shareable = map_shareable();
+    uint8_t *private = map_pages(BYTES);
+    uint8_t *shareable = map_shareable();
     fill(private, BYTES, 0);
     struct ibv_dm *dm =
         PERSIST_MAKING(ibv_alloc_dm(pd->context, &(struct ibv_alloc_dm_attr){.length = KIB}));

@@ -209,7 +209,8 @@ TEST_EACH(directory_read_only, BY_ITS_MOUNT, BY_ITS_MODE)
 {
     assert_false(in_child(with_read_only_directory, variant));
     EXPECT_MESSAGE(variant == BY_ITS_MOUNT ? "Read-only file system" : "Permission denied");
-    EXPECT_MESSAGE(getenv("ANYVERBS_FABRIC"));
+    const char *fabric = MADE(getenv("ANYVERBS_FABRIC"));
+    EXPECT_MESSAGE(fabric);
 }
 
 static bool meet_a_peer_that_has_no_descriptors(UNUSED int nothing)

@@ -30,6 +30,7 @@ enum style {
     X(asprintf, MINUS_ONE, ENOMEM) X(vasprintf, MINUS_ONE, ENOMEM)                                 \
     X(tsearch, NULL_POINTER, ENOMEM) X(getdelim, POLLS, ENOMEM) X(getline, POLLS, ENOMEM)          \
     X(open_memstream, NULL_POINTER, ENOMEM) X(newlocale, NULL_POINTER, ENOMEM)                     \
+    X(atexit, MINUS_ONE, ENOMEM)                                                                   \
     X(cxa_atexit, MINUS_ONE, ENOMEM) X(register_atfork, ERROR_NUMBER, ENOMEM)                      \
     X(pthread_create, ERROR_NUMBER, EAGAIN) X(clone, MINUS_ONE, EAGAIN)                            \
     X(posix_spawnp, ERROR_NUMBER, EAGAIN)                                                          \
@@ -70,7 +71,7 @@ static const char *const cannot_run_short[] = {
     /* Our own, and those of the loader, the compiler and the sanitizers. */
     "ibv_*", "anyverbs_*", "dl*", "tls_get_addr", "cxa_finalize", "gmon_start*", "ITM_*", "rseq_*",
     "progname", "program_invocation_*", "environ", "stack_chk*", "@(a|t|ub)san_*", "sanitizer_*",
-    "getauxval", "Unwind_*", "gcc_personality*"};
+    "getauxval", "Unwind_*", "gcc_personality*", "Annotate*"};
 
 typedef long any_function(long first, ...);
 
@@ -247,7 +248,8 @@ static void *const stand_ins[] = {FALLIBLE(AS_ADDRESS)};
 
 static void cut_suffix(char *name, const char *suffix)
 {
-    size_t length = strlen(name), cut = strlen(suffix);
+    size_t length = strlen(name);
+    size_t cut = strlen(suffix);
     if (length > cut && strcmp(name + length - cut, suffix) == 0)
         name[length - cut] = '\0';
 }

@@ -31,7 +31,7 @@ bool has_sabotaged(void);
     __extension__({                                                                                \
         void *persist_made;                                                                        \
         PERSIST(!(persist_made = (call)));                                                         \
-        persist_made;                                                                              \
+        MADE(persist_made);                                                                        \
     })
 
 /* Fails the test unless errno is as described above. Returns true. */

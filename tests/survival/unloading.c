@@ -73,7 +73,8 @@ int main(int argc, char **argv)
         err(1, "ibv_reg_mr");
 
     /* It finds no receive, so the service thread sends it again and again. */
-    struct ibv_sge from = {(uintptr_t)buffer, 1, mr->lkey}, to = {from.addr + 1, 1, mr->lkey};
+    struct ibv_sge from = {(uintptr_t)buffer, 1, mr->lkey};
+    struct ibv_sge to = {from.addr + 1, 1, mr->lkey};
     struct ibv_send_wr send = {.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND};
     must(ibv_post_send(client->qp, &send, &(struct ibv_send_wr *){0}), "ibv_post_send");
     must(dlclose(cm) || dlclose(verbs), "dlclose");
