@@ -115,8 +115,8 @@ static bool try_connection(void)
         PERSIST(rdma_listen(first, 1));
     }
     uint16_t port = (uint16_t)trade(port_of(first));
-    bool worked =
-        worked_for_both(is_client ? call(id, port) : answer(channel, &id)) && try_message(MADE(id));
+    bool worked = worked_for_both(is_client ? call(first, port) : answer(channel, &id)) &&
+                  try_message(MADE(id));
     if (id && id->qp)
         rdma_destroy_qp(id);
     if (id && id != first)
