@@ -1,5 +1,6 @@
 /* A program closes descriptors that it does not know, and opens its own under the same numbers. */
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -158,6 +159,22 @@ PAIR_TEST_EACH(files_take_their_place, BY_RANGE, ONE_BY_ONE, BY_DUP2, BY_RAW_CAL
 PAIR_TEST_EACH(sockets_take_their_place, BY_RANGE, BY_DUP2, BY_RAW_CALL)
 {
     close_everything(variant, SOCKETS);
+}
+
+/* A peer that runs would shut out our short cuts as soon as it saw the socket close. */
+PAIR_TEST_EACH(a_stopped_peer_leaves_the_data_path_in_place, FILES, SOCKETS)
+{
+    decoys_make(variant);
+    struct end *end = open_pair(SETUP());
+    expect_working(end);
+    if (!is_requester())
+        return;
+    assert_true(completes_well(end, word_write()));
+    signal_peer(SIGSTOP);
+    close_and_reuse(BY_RANGE);
+    completes_well(end, word_write());
+    signal_peer(SIGCONT);
+    decoys_expect_untouched();
 }
 
 static struct end *make_loop(void)
