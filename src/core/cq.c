@@ -333,7 +333,8 @@ static COLD int take_entries_with_hooks(struct cq *cq, int count, struct ibv_wc 
     return polled;
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+static ALWAYS_INLINE int poll_once(struct cq *cq, int count, struct ibv_wc *wc,
+                                   uint64_t *last_timestamp, bool *yielded)
 {
     struct engine *engine = engine_enter(&cq->home);
     if (UNLIKELY(!engine))
@@ -351,6 +352,20 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestam
     if (last_timestamp)
         *last_timestamp = cq->driver.polled_timestamp;
     engine_unlock(engine);
-    engine_after_poll(engine, worked || polled > 0);
+    *yielded = engine_after_poll(engine, worked || polled > 0);
     return polled;
+}
+
+static COLD int poll_again(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+{
+    return poll_once(cq, count, wc, last_timestamp, &(bool){false});
+}
+
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *last_timestamp)
+{
+    bool yielded = false;
+    int polled = poll_once(cq, count, wc, last_timestamp, &yielded);
+    /* Programs take "empty" for the present: libfabric goes on to see a disconnection, and destroys
+     * the QP with whatever has completed since. */
+    return UNLIKELY(yielded) && polled == 0 ? poll_again(cq, count, wc, last_timestamp) : polled;
 }

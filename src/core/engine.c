@@ -217,17 +217,18 @@ static void end_idling(void)
     idling.yielded = false;
 }
 
-void engine_after_poll(struct engine *engine, bool fruitful)
+bool engine_after_poll(struct engine *engine, bool fruitful)
 {
     if (!fruitful && ++idling.empty_polls % EMPTY_POLLS_PER_HELP == 0)
         fruitful = help_another(engine, idling.empty_polls / EMPTY_POLLS_PER_HELP);
     if (fruitful) {
         if (idling.empty_polls > 0)
             end_idling();
-        return;
+        return false;
     }
     idling.yielded =
         idling.empty_polls >= idling.patience && idling.empty_polls % LEAST_PATIENCE == 0;
     if (UNLIKELY(idling.yielded))
         sched_yield();
+    return idling.yielded;
 }

@@ -112,8 +112,8 @@ static inline void engine_unlock(struct engine *engine)
 int engine_init(struct adapter *adapter, unsigned index);
 
 /* Call with no engine locked, after a poll. Works for other engines when this one had nothing,
- * and now and then yields the processor. */
-void engine_after_poll(struct engine *engine, bool fruitful);
+ * and now and then yields the processor. Returns whether it did that. */
+bool engine_after_poll(struct engine *engine, bool fruitful);
 
 /* The rest need the engine's lock. */
 

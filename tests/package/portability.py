@@ -28,7 +28,7 @@ def debootstrap(root, *options):
 def inside(root, *options):
     """Words that run a command in that system, with its own /proc."""
     return ["unshare", "--mount", "sh", "-ec", 'mount -t proc proc "$0/proc"; exec "$@"', str(root),
-            "env", "-u", "MAKEFLAGS", "DEBIAN_FRONTEND=noninteractive",
+            "env", "-u", "MAKEFLAGS", "-u", "CMAKE_GENERATOR", "DEBIAN_FRONTEND=noninteractive",
             "chroot", *options, str(root)]
 
 
