@@ -8,9 +8,10 @@ void *null_region_memory(bool for_writing)
     return for_writing ? discarded : zeroes;
 }
 
-__attribute__((noinline)) enum ibv_wc_status
-buffers_walk_list(struct buffers *buffers, const struct published *own, const struct ibv_sge *sges,
-                  uint32_t count, uint32_t pd, uint32_t rights, uint32_t offset, uint32_t length)
+NOINLINE enum ibv_wc_status buffers_walk_list(struct buffers *buffers, const struct published *own,
+                                              const struct ibv_sge *sges, uint32_t count,
+                                              uint32_t pd, uint32_t rights, uint32_t offset,
+                                              uint32_t length)
 {
     for (const struct ibv_sge *sge = sges; offset + length > 0; sge++) {
         if (sge == sges + count)

@@ -6,9 +6,8 @@
 
 void outage_refuse_short_cuts(struct qp *qp)
 {
-    struct link *link = qp->adapter->link;
     atomic_store(&qp->published->open_access, 0);
-    link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
+    qp_revoke_short_cuts(qp);
 }
 
 void outage_fail_qp(struct qp *qp)

@@ -88,6 +88,9 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 /* Brings what peers see up to date. */
 void qp_publish(struct qp *qp);
 
+/* Call once the QP is closed to peers. Afterwards no short cut of theirs goes through it. */
+void qp_revoke_short_cuts(struct qp *qp);
+
 /* Moves the QP to ERR and flushes it. Replies that it owes for earlier requests still go out. */
 void qp_enter_error(struct qp *qp);
 

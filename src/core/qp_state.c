@@ -39,8 +39,7 @@ static void set_state(struct qp *qp, enum ibv_qp_state state)
     qp_publish(qp);
 }
 
-/* Once a verb has closed a QP, no peer's short cut goes through it. */
-static void revoke_short_cuts(struct qp *qp)
+void qp_revoke_short_cuts(struct qp *qp)
 {
     struct link *link = qp->adapter->link;
     link->ops->revoke(link, qpn_shard(qp->driver.qpn), (struct revocation){.qpn = qp->driver.qpn});
@@ -91,7 +90,7 @@ void qp_reset(struct qp *qp, bool destroying)
     if (qp_has_queues(qp))
         qp->driver.model->qp_clean(&qp->driver, destroying);
     set_state(qp, IBV_QPS_RESET);
-    revoke_short_cuts(qp);
+    qp_revoke_short_cuts(qp);
     timer_stop(&qp->doom_timer);
     requester_stop(qp);
     requester_init(qp);
@@ -222,7 +221,7 @@ static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
         qp->requester.next_psn = qp->requester.acked_psn = attr->sq_psn & PSN_MASK;
     move(qp, to);
     if (to == IBV_QPS_ERR || (to >= IBV_QPS_RTS && (mask & IBV_QP_ACCESS_FLAGS)))
-        revoke_short_cuts(qp);
+        qp_revoke_short_cuts(qp);
     qp->ibv.state = to;
     return 0;
 }

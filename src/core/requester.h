@@ -1,6 +1,4 @@
-/* The half of a QP that runs its send queue: requester.c sends, requester_answers.c
- * completes, retries and fails, and requester_pacing.c does what only a lossy link needs.
- * Everything here needs the engine's lock. */
+/* The half of a QP that runs its send queue. Everything here needs the engine's lock. */
 #pragma once
 
 #include "base/timer.h"
@@ -42,7 +40,7 @@ struct requester {
     struct packet plain_header; /* of a whole SEND */
 };
 
-/* requester_plain.c */
+/* requester_plain.c: the short path, which hands all else to the two functions named _in_full */
 
 /* Call when the QP changes its state, goes back or starts to wait. */
 static inline void requester_leave_plain_path(struct requester *requester)
@@ -52,30 +50,35 @@ static inline void requester_leave_plain_path(struct requester *requester)
 
 /* Sends what it can. */
 void requester_run(struct qp *qp);
+void requester_on_answer(struct qp *qp, struct answer answer);
 
-/* requester.c */
+/* requester.c: sending any request */
 
-/* The same, for any request. */
 void requester_run_in_full(struct qp *qp);
 
 /* The memory of part of a WQE. On failure it marks the WQE and returns false. */
 bool requester_find_buffers(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
                             uint32_t length, struct buffers *buffers);
 
-/* requester_answers.c */
+/* requester_completions.c */
+
+/* Completes the WQEs that are done, in order, and fails the QP at one that has failed. */
+void requester_retire(struct qp *qp);
+
+/* requester_responses.c */
+
+void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload);
+
+/* requester_answers.c: waiting, retrying and failing */
 
 void requester_init(struct qp *qp);
 void requester_start(struct qp *qp, enum ibv_qp_state from);
 void requester_drain(struct qp *qp);
 void requester_stop(struct qp *qp);
 
-/* Completes the WQEs that are done, in order, and fails the QP at one that has failed. */
-void requester_retire(struct qp *qp);
-
 void requester_wait(struct qp *qp, enum requester_wait wait, uint64_t nanoseconds);
 void requester_on_loss(struct qp *qp);
-void requester_on_answer(struct qp *qp, struct answer answer);
-void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload);
+void requester_answer_in_full(struct qp *qp, struct answer answer);
 
 /* The first PSN whose answer, or response, is still to come. */
 uint32_t requester_awaited_psn(const struct qp *qp);

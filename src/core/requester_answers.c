@@ -1,7 +1,6 @@
 #include "core/requester.h"
 
 #include "core/requester_steps.h"
-#include "model/driver.h"
 
 enum { RETRY_FOR_EVER = 7 };
 
@@ -12,101 +11,6 @@ static uint64_t rnr_delay(unsigned code)
     code = code % 32 ? code % 32 : 32;
     uint64_t tens = code == 1 ? 1 : (UINT64_C(2) + code % 2) << (code / 2 - 1);
     return tens * 10 * MICROSECOND;
-}
-
-/* An iWARP READ ends as an incoming message, so its entry is made even if it is not signaled. */
-static void report(struct qp *qp, struct send_wqe *wqe, uint32_t position)
-{
-    if (!wqe->reported && ((wqe->flags & IBV_SEND_SIGNALED) || wqe->status != IBV_WC_SUCCESS ||
-                           (qp->is_iwarp && wqe->opcode == IBV_WR_RDMA_READ))) {
-        struct completion completion = send_completion(&qp->driver, position, wqe->status);
-        cq_complete(qp->driver.send_cq, &completion);
-    }
-    wqe->reported = true;
-}
-
-static void complete_oldest(struct qp *qp, struct send_wqe *wqe)
-{
-    struct requester *requester = &qp->requester;
-    uint32_t position = qp->driver.send_queue->finished++;
-    /* A late acknowledgement may pass a WQE that we had gone back to. */
-    if (UNLIKELY(requester->next == position)) {
-        requester->next++;
-        requester->offset = 0;
-    }
-    HOOK(send_finished, qp, wqe, position);
-    report(qp, wqe, position);
-}
-
-/* iWARP reports what is acknowledged without waiting for the response to an earlier READ. */
-static void report_overtakers(struct qp *qp)
-{
-    struct work_queue *queue = qp->driver.send_queue;
-    uint32_t first_psn = oldest_wqe(qp)->first_psn;
-    uint32_t acked = psn_distance(first_psn, qp->requester.acked_psn);
-    for (uint32_t position = queue->finished + 1; position != qp->requester.started; position++) {
-        struct send_wqe *wqe = send_wqe_at(queue, position);
-        if (psn_distance(first_psn, wqe->first_psn) + wqe->psn_count > acked)
-            return;
-        if (!opcode_has_response(wqe->opcode))
-            report(qp, wqe, position);
-    }
-}
-
-static bool is_done(const struct requester *requester, const struct send_wqe *oldest)
-{
-    if (opcode_has_response(oldest->opcode))
-        return oldest->responded;
-    return psn_distance(oldest->first_psn, requester->acked_psn) >= oldest->psn_count;
-}
-
-FLATTEN NOINLINE void requester_retire(struct qp *qp)
-{
-    struct requester *requester = &qp->requester;
-    while (has_outstanding(qp)) {
-        struct send_wqe *wqe = oldest_wqe(qp);
-        bool failed = wqe->status != IBV_WC_SUCCESS;
-        if (!failed && !is_done(requester, wqe)) {
-            if (UNLIKELY(qp->is_iwarp))
-                report_overtakers(qp);
-            return;
-        }
-        complete_oldest(qp, wqe);
-        if (UNLIKELY(failed)) {
-            qp->published->failure = wqe->status;
-            qp->counters->send_errors++;
-            qp_fail_send_queue(qp);
-            return;
-        }
-    }
-    timer_stop(&requester->timer);
-    if (UNLIKELY(requester->draining)) {
-        requester->draining = false;
-        if (qp->attr.en_sqd_async_notify)
-            qp_raise(qp, IBV_EVENT_SQ_DRAINED);
-    }
-}
-
-static void note_progress(struct requester *requester)
-{
-    requester->retries = requester->rnr_retries = 0;
-}
-
-/* Acknowledges every PSN before `psn`. Returns false if that is behind us or has not been sent. */
-static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
-{
-    struct requester *requester = &qp->requester;
-    const struct send_window *window = qp->route.window;
-    uint32_t unsent = requester->next_psn;
-    if (UNLIKELY(window))
-        unsent = window->begun ? window->unsent_psn : requester->acked_psn;
-    uint32_t advance = psn_distance(requester->acked_psn, psn);
-    if (advance > psn_distance(requester->acked_psn, unsent))
-        return false;
-    if (advance > 0)
-        note_progress(requester);
-    requester->acked_psn = psn & PSN_MASK;
-    return true;
 }
 
 /* Finds the outstanding WQE that `psn` belongs to. */
@@ -280,7 +184,7 @@ static bool on_refusal(struct qp *qp, struct answer answer)
     }
 }
 
-static NOINLINE void on_any_answer(struct qp *qp, struct answer answer)
+NOINLINE void requester_answer_in_full(struct qp *qp, struct answer answer)
 {
     if (UNLIKELY(!qp_can_send(qp) || !qp_is_reliable(qp)))
         return;
@@ -298,107 +202,6 @@ static NOINLINE void on_any_answer(struct qp *qp, struct answer answer)
         pacing_on_heard(qp, psn_add(answer.psn, answer.kind == ANSWER_ACCEPTED));
     else if (UNLIKELY(lost) && qp_can_send(qp))
         requester_on_loss(qp);
-    requester_run(qp);
-}
-
-static NOINLINE void retire_and_run(struct qp *qp)
-{
-    if (qp_can_send(qp))
-        requester_retire(qp);
-    requester_run(qp);
-}
-
-/* The short path's own requester_retire(), which stops at anything but a success. */
-static void retire_plainly(struct qp *qp)
-{
-    struct work_queue *queue = qp->driver.send_queue;
-    for (uint32_t position = queue->finished; position != qp->requester.next; position++) {
-        const struct send_wqe *wqe = send_wqe_at(queue, position);
-        if (UNLIKELY(wqe->status != IBV_WC_SUCCESS || wqe->reported ||
-                     opcode_has_response(wqe->opcode)) ||
-            !is_done(&qp->requester, wqe))
-            return;
-        queue->finished = position + 1;
-        if (wqe->flags & IBV_SEND_SIGNALED) {
-            struct completion completion = send_completion(&qp->driver, position, IBV_WC_SUCCESS);
-            cq_write_entry(qp->driver.send_cq, &completion);
-            /* A full CQ may have failed the QP. */
-            if (UNLIKELY(qp->requester.plain_bytes == 0))
-                return;
-        }
-    }
-}
-
-FLATTEN void requester_on_answer(struct qp *qp, struct answer answer)
-{
-    if (UNLIKELY(qp->requester.plain_bytes == 0 || hooks_are_on() ||
-                 answer.kind != ANSWER_ACCEPTED)) {
-        on_any_answer(qp, answer);
-        return;
-    }
-    acknowledge_before(qp, answer.psn + 1);
-    retire_plainly(qp);
-    if (qp->driver.send_queue->finished != qp->driver.send_queue->posted)
-        retire_and_run(qp);
-}
-
-static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
-                          const struct packet *packet)
-{
-    uint32_t left = wqe->length - qp->requester.response_offset;
-    if ((packet->opcode == PACKET_ATOMIC_RESPONSE) != opcode_is_atomic(wqe->opcode))
-        return false;
-    /* On a lossy link, each piece of a READ has a last response. */
-    if ((packet->flags & PACKET_LAST) && (!qp->route.window || packet->length >= left))
-        return packet->length == left;
-    return packet->length > 0 && packet->length < left &&
-           packet->length % mtu_bytes(qp->attr.path_mtu) == 0;
-}
-
-static void store_response(struct qp *qp, struct send_wqe *wqe, const struct packet *packet,
-                           const void *payload)
-{
-    struct requester *requester = &qp->requester;
-    struct buffers buffers;
-    buffers_init(&buffers);
-    if (!response_fits(qp, wqe, packet)) {
-        wqe->status = IBV_WC_BAD_RESP_ERR;
-        return;
-    }
-    if (!requester_find_buffers(qp, wqe, requester->response_offset, packet->length, &buffers))
-        return;
-    if (!qp_store(qp, &buffers, payload)) {
-        wqe->status = IBV_WC_LOC_PROT_ERR;
-        return;
-    }
-    requester->response_offset += packet->length;
-    note_progress(requester);
-    if (requester->response_offset == wqe->length) {
-        acknowledge_before(qp, wqe->first_psn + wqe->psn_count);
-        wqe->responded = true;
-        requester->responses_due--;
-        requester->response_offset = 0;
-    }
-}
-
-void requester_on_response(struct qp *qp, const struct packet *packet, const void *payload)
-{
-    if (!qp_can_send(qp))
-        return;
-    /* A response also acknowledges the requests before its own. */
-    acknowledge_before(qp, packet->psn);
-    requester_retire(qp);
-    struct send_wqe *wqe = oldest_wqe(qp);
-    if (qp_can_send(qp) && has_outstanding(qp) && packet->psn == requester_awaited_psn(qp)) {
-        if (opcode_has_response(wqe->opcode))
-            store_response(qp, wqe, packet, payload);
-        else if (opcode_has_operands(wqe->opcode))
-            /* A wire answers FLUSH and ATOMIC_WRITE with an empty response. */
-            acknowledge_before(qp, packet->psn + 1);
-        requester_retire(qp);
-    }
-    if (qp->route.window)
-        pacing_on_heard(qp, packet->psn);
     requester_run(qp);
 }
 

@@ -2,6 +2,7 @@
  * nothing unusual under way. Each step here either does the whole request or changes nothing, so
  * errors have one source: the full path. */
 #include "core/requester_steps.h"
+#include "model/driver.h"
 
 /* Even with the longest message before them, they are fewer than half of all. */
 enum { FEW_PSNS = PSN_HALF / 4 };
@@ -126,4 +127,45 @@ void requester_run(struct qp *qp)
             run_in_full(qp);
             return;
         }
+}
+
+static NOINLINE void retire_and_run(struct qp *qp)
+{
+    if (qp_can_send(qp))
+        requester_retire(qp);
+    requester_run(qp);
+}
+
+/* The short path's own requester_retire(), which stops at anything but a success. */
+static void retire_plainly(struct qp *qp)
+{
+    struct work_queue *queue = qp->driver.send_queue;
+    for (uint32_t position = queue->finished; position != qp->requester.next; position++) {
+        const struct send_wqe *wqe = send_wqe_at(queue, position);
+        if (UNLIKELY(wqe->status != IBV_WC_SUCCESS || wqe->reported ||
+                     opcode_has_response(wqe->opcode)) ||
+            !is_done(&qp->requester, wqe))
+            return;
+        queue->finished = position + 1;
+        if (wqe->flags & IBV_SEND_SIGNALED) {
+            struct completion completion = send_completion(&qp->driver, position, IBV_WC_SUCCESS);
+            cq_write_entry(qp->driver.send_cq, &completion);
+            /* A full CQ may have failed the QP. */
+            if (UNLIKELY(qp->requester.plain_bytes == 0))
+                return;
+        }
+    }
+}
+
+FLATTEN void requester_on_answer(struct qp *qp, struct answer answer)
+{
+    if (UNLIKELY(qp->requester.plain_bytes == 0 || hooks_are_on() ||
+                 answer.kind != ANSWER_ACCEPTED)) {
+        requester_answer_in_full(qp, answer);
+        return;
+    }
+    acknowledge_before(qp, answer.psn + 1);
+    retire_plainly(qp);
+    if (qp->driver.send_queue->finished != qp->driver.send_queue->posted)
+        retire_and_run(qp);
 }

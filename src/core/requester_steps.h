@@ -80,3 +80,32 @@ static inline void finish_short_cut(struct qp *qp, struct send_wqe *wqe)
         far->placed_bytes += wqe->length;
     }
 }
+
+static inline bool is_done(const struct requester *requester, const struct send_wqe *oldest)
+{
+    if (opcode_has_response(oldest->opcode))
+        return oldest->responded;
+    return psn_distance(oldest->first_psn, requester->acked_psn) >= oldest->psn_count;
+}
+
+static inline void note_progress(struct requester *requester)
+{
+    requester->retries = requester->rnr_retries = 0;
+}
+
+/* Acknowledges every PSN before `psn`. Returns false if that is behind us or has not been sent. */
+static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
+{
+    struct requester *requester = &qp->requester;
+    const struct send_window *window = qp->route.window;
+    uint32_t unsent = requester->next_psn;
+    if (UNLIKELY(window))
+        unsent = window->begun ? window->unsent_psn : requester->acked_psn;
+    uint32_t advance = psn_distance(requester->acked_psn, psn);
+    if (advance > psn_distance(requester->acked_psn, unsent))
+        return false;
+    if (advance > 0)
+        note_progress(requester);
+    requester->acked_psn = psn & PSN_MASK;
+    return true;
+}

@@ -66,7 +66,7 @@ static const struct stack *store(_Atomic(const struct stack *) *bucket, const vo
     return stack;
 }
 
-__attribute__((noinline)) const struct stack *stack_here(void)
+NOINLINE const struct stack *stack_here(void)
 {
     const void *top = __builtin_frame_address(0);
     _Atomic(const struct stack *) *bucket = &buckets[scramble((uintptr_t)top) % BUCKETS];
