@@ -1,9 +1,14 @@
 /* Polling, resizing and moderating completion queues. */
 #include "support/support.h"
 
-static void resize(struct ibv_cq *cq, int entries)
+static void require_resize(void)
 {
     require(adapter()->resize == 0, "CQ resizing");
+}
+
+static void resize(struct ibv_cq *cq, int entries)
+{
+    require_resize();
     OK(ibv_resize_cq(cq, entries));
 }
 
@@ -67,6 +72,8 @@ TEST(refused_resize_changes_nothing)
 PAIR_TEST(resize_loses_nothing_while_traffic_flows)
 {
     enum { COUNT = 1000 };
+    require_resize();
+    require_rnr();
     struct end *end = open_pair(SETUP());
     for (uint64_t i = 0; i < COUNT + 32; i++) {
         struct ibv_cq *cq = is_requester() ? end->send_cq : end->recv_cq;
