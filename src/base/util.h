@@ -41,6 +41,11 @@ static inline uint64_t min_u64(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
 /* The smallest power of two that is at least `value`, which must not exceed 2^31. */
 static inline uint32_t round_up_pow2(uint32_t value)
 {

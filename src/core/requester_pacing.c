@@ -55,6 +55,7 @@ static void watch(struct qp *qp, uint64_t now)
         return;
     if (!window->deadline) {
         uint64_t timeout = (uint64_t)TIMEOUT_UNIT_NS << max_u32(qp->attr.timeout, LEAST_TIMEOUT);
+        timeout = max_u64(timeout, window->least_wait / (qp->attr.retry_cnt + 1U));
         window->deadline = qp->attr.timeout ? now + timeout : NEVER;
     }
     uint64_t until = window->deadline;
@@ -80,6 +81,7 @@ void pacing_follow(struct qp *qp)
     uint64_t now = clock_now();
     if (send_window_confirm(qp->route.window, requester_awaited_psn(qp), now)) {
         qp->route.window->deadline = 0;
+        qp->route.window->peer_was_stopped = false;
         if (requester_is_waiting(&qp->requester, WAITING_FOR_ANSWER))
             timer_stop(&qp->requester.timer);
     }
@@ -104,8 +106,11 @@ bool pacing_on_silence(struct qp *qp)
     send_window_on_silence(window);
     bool timed_out = clock_now() >= window->deadline;
     /* Asking is slow, and one silence is usually just a loss. */
-    bool excused =
+    bool stopped =
         (timed_out || window->silences > 1) && qp->route.link->ops->peer_is_stopped(&qp->route);
+    /* It may have been continued only a moment ago. */
+    bool excused = stopped || window->peer_was_stopped;
+    window->peer_was_stopped = stopped;
     if (timed_out || excused)
         window->deadline = 0;
     return timed_out && !excused;

@@ -122,7 +122,7 @@ PAIR_TEST_EACH(stopped_peer_does_not_time_out, RC_SEND, RC_WRITE, RC_READ)
     if (is_requester()) {
         signal_peer(SIGSTOP);
         POST(end, .opcode = opcode_of(variant), .length = 4 * MIB);
-        sleep_ms(100);
+        sleep_ms(800); /* longer than the wire waits for a peer that is not stopped */
         signal_peer(SIGCONT);
         expect_done(end, 0);
     }

@@ -78,12 +78,14 @@ PAIR_TEST(connection_recovers_from_all)
     transfer(end, IBV_WR_RDMA_READ, 2, 200000);
 }
 
-PAIR_TEST(connection_fails_when_all_is_dropped)
+PAIR_TEST_EACH(connection_fails_when_all_is_dropped_for_half_a_second, 0, 1, 7)
 {
-    struct end *end = open_pair(SETUP(.timeout = 12));
+    struct end *end = open_pair(SETUP(.timeout = 6, .retries = (uint8_t)variant));
     if (!is_requester())
         return;
     inject("on=packet,pid=%d,do=drop", getpid());
+    uint64_t start = now_ms();
     POST(end, .opcode = IBV_WR_RDMA_WRITE, .length = LENGTH);
     expect_wc(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+    assert_true(now_ms() - start >= 499);
 }

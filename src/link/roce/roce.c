@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/hash.h"
 #include "base/kept.h"
@@ -13,6 +14,9 @@
 #include "link/roce/capture.h"
 
 enum { MAX_WINDOW_BYTES = 1 << 20, MAX_WINDOW_PACKETS = 1024 };
+
+/* Another process on this host may be waiting for a CPU, as an adapter never does. */
+#define LEAST_WAIT_FOR_MEMBER (500 * MILLISECOND)
 
 static struct endpoint *endpoint_of(const struct route *route)
 {
@@ -60,6 +64,8 @@ static int roce_connect(struct route *route)
     flow->endpoint = endpoint_of(route);
     list_init(&flow->owing);
     send_window_init(&flow->window, window_limit(flow->endpoint, route->mtu));
+    if (!route->path->remote && qpn_member(route->dest_qpn) != qpn_member(route->source_qpn))
+        flow->window.least_wait = LEAST_WAIT_FOR_MEMBER;
     flow->endpoint->flows[route->source_qpn % QPS_PER_SHARD] = flow;
     route->carrier = flow;
     route->window = transport_is_reliable(route->transport) ? &flow->window : NULL;
