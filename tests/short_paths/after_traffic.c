@@ -1,9 +1,12 @@
 /* Small requests on a connection that has been busy take a short path at each end. Each case warms
  * a connection up, and then sends the one small request that such a path must not get wrong. */
+#include <errno.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "direct/helpers.h"
 
+enum { POLLS_TO_REGAIN_FAVOUR = 1 << 14 };
 enum { LENGTH = 24, WARM_ROUNDS = 300, TARGET = 8 * KIB, ID = 7 };
 
 /* Long enough for a lock to favour its thread, and for a WRITE's target to be remembered. */
@@ -165,6 +168,41 @@ PAIR_TEST_EACH(a_change_at_the_target_counts_at_once, QP_LOSES_RIGHT, REGION_LOS
     }
     meet();
     expect_refused_write(end, end->remote.address + TARGET, statuses[variant]);
+}
+
+/* A QP's first packet never takes the short path, so it is the second that has the right PSN. */
+PAIR_TEST(a_send_from_a_stranger_is_not_taken)
+{
+    struct end *end = open_warm(SETUP());
+    if (!is_requester())
+        post_recv(end, ID, TARGET, LENGTH);
+    uint32_t expected_psn = (uint32_t)trade(query_qp(end).rq_psn);
+    if (is_requester()) {
+        struct end *stranger = open_end(SETUP(.psn = expected_psn - 1, .timeout = 8, .retries = 1));
+        stranger->remote = end->remote;
+        bring_up(stranger, IBV_QPS_RTS);
+        POST(stranger, .id = ID, .length = LENGTH);
+        POST(stranger, .length = LENGTH);
+        expect_wc(stranger->send_cq, ID, IBV_WC_RETRY_EXC_ERR);
+    }
+    meet();
+    expect_no_wc(end->recv_cq);
+}
+
+/* The child's thread has the same addresses as the one that the lock favours. */
+PAIR_TEST(a_fork_child_cannot_post_to_a_busy_qp)
+{
+    struct end *end = open_warm(SETUP());
+    if (is_requester()) {
+        /* Another thread may have ended the favour, and polling wins it back. */
+        for (int poll = 0; poll < POLLS_TO_REGAIN_FAVOUR; poll++)
+            assert_false(poll_one(end->send_cq, &(struct ibv_wc){0}));
+        pid_t child = fork();
+        if (child == 0)
+            _exit(try_post(end, WORK(.length = LENGTH)) != EIO);
+        expect_success(child);
+    }
+    expect_working(end);
 }
 
 PAIR_TEST_EACH(requests_wait_behind_one_that_found_no_receive, RC_SEND, RC_WRITE_IMM)
