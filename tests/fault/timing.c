@@ -167,6 +167,7 @@ static void cut_off(enum ibv_wr_opcode opcode, bool at_requester)
     meet();
     assert_int_equal(port_state(end),
                      is_requester() == at_requester ? IBV_PORT_DOWN : IBV_PORT_ACTIVE);
+    meet();
     if (is_requester()) {
         POST(end, .opcode = opcode, .length = 3000);
         expect_wc(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
