@@ -170,6 +170,19 @@ PAIR_TEST_EACH(a_change_at_the_target_counts_at_once, QP_LOSES_RIGHT, REGION_LOS
     expect_refused_write(end, end->remote.address + TARGET, statuses[variant]);
 }
 
+/* Unlike a verb, this closes the QP without a revocation. */
+PAIR_TEST(a_target_that_fails_by_itself_is_not_written)
+{
+    struct end *end = open_warm(SETUP(.timeout = 8, .retries = 1));
+    if (!is_requester()) {
+        struct ibv_sge sge = flawed(end, PAST_END);
+        POST(end, .id = ID, .sges = &sge, .sge_count = 1);
+        expect_wc(end->send_cq, ID, IBV_WC_LOC_PROT_ERR);
+    }
+    meet();
+    expect_refused_write(end, end->remote.address + TARGET, IBV_WC_RETRY_EXC_ERR);
+}
+
 /* A QP's first packet never takes the short path, so it is the second that has the right PSN. */
 PAIR_TEST(a_send_from_a_stranger_is_not_taken)
 {
