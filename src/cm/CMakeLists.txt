@@ -5,6 +5,7 @@ target_sources(adapter PRIVATE
   events.c
   handshake.c
   id.c
+  listener.c
   mad.c
   manager.c
   multicast.c
@@ -12,4 +13,5 @@ target_sources(adapter PRIVATE
   options.c
   qp_attributes.c
   route.c
+  search.c
 )

@@ -4,6 +4,7 @@
 
 #include "cm/events.h"
 #include "cm/route.h"
+#include "cm/search.h"
 
 enum { MAX_RETRY_COUNT = 7 };
 
@@ -21,14 +22,6 @@ static int put_private_data(struct cm_message *message, const void *data, size_t
         return -EINVAL;
     memcpy(message->private_data + skipped, data, length);
     return 0;
-}
-
-static enum cm_transport transport_of(const struct id *id)
-{
-    enum ibv_qp_type type = id->handle.rdma.qp_type;
-    if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
-        return CM_TRANSPORT_XRC;
-    return type == IBV_QPT_UC ? CM_TRANSPORT_UC : CM_TRANSPORT_RC;
 }
 
 /* Fills in what a request and a reply have in common. */
@@ -52,101 +45,15 @@ static int make_offer(const struct id *id, const struct rdma_conn_param *paramet
     return put_private_data(message, parameters->private_data, parameters->private_data_len);
 }
 
-/* On hardware a client takes milliseconds to get here, and programs such as perftest count on that
- * to let their server start listening. So a request looks for its listener for a while: in the
- * fabric by its table of ports, and on another host by asking again. */
-#define FIRST_PAUSE MILLISECOND
-#define LAST_PAUSE (128 * MILLISECOND)
-
-struct search {
-    struct id *id;
-    struct timer timer;
-    uint64_t pause;
-    struct cm_message request;
-};
-
-void handshake_stop_search(struct id *id)
-{
-    if (id->search)
-        timer_stop(&id->search->timer);
-    free(id->search);
-    id->search = NULL;
-}
-
-/* Returns false once the search has gone on long enough. */
-static bool pause_search(struct search *search)
-{
-    if (search->pause > LAST_PAUSE)
-        return false;
-    engine_start_timer(home_engine(&search->id->manager->management->home), &search->timer,
-                       search->pause);
-    search->pause *= 2;
-    return true;
-}
-
-static struct cm_peer server_in_fabric(const struct id *id, uint32_t member)
-{
-    const struct manager *manager = id->manager;
-    /* A request that nobody listens for goes to this process, which refuses it as any would. */
-    struct cm_peer server = {
-        .member = member ? member : manager->agent.member,
-        .device = (uint8_t)address_device(manager, &id->ends.destination),
-    };
-    const union ibv_gid *host = management_wire_to(manager->management, server.member);
-    if (host) {
-        server.host = *host;
-        server.lossy = true;
-    }
-    return server;
-}
-
-static void look_for_server(struct timer *timer)
-{
-    struct search *search = CONTAINER_OF(timer, struct search, timer);
-    struct id *id = search->id;
-    struct cm_peer server = {
-        .host = id->path.remote_gid, .device = (uint8_t)id->handle.device, .lossy = true};
-    if (!id->is_remote) {
-        uint32_t member = manager_find_listener(id->manager, &id->ends);
-        if (!member && pause_search(search))
-            return;
-        server = server_in_fabric(id, member);
-    }
-    if (id->connection)
-        cm_abandon(id->connection);
-    int error = cm_connect(&id->manager->agent, &server, &search->request, id, &id->connection);
-    struct cm_event *event =
-        error ? cm_event_from_reserve(id, RDMA_CM_EVENT_CONNECT_ERROR, error) : NULL;
-    if (event)
-        cm_event_raise(event);
-    if (error || !id->is_remote)
-        handshake_stop_search(id);
-}
-
-/* Returns whether the news is kept from the program, because the request will be made again. */
-static bool keeps_searching(struct id *id, enum cm_news news, const struct cm_message *message)
-{
-    if (!id->search || !id->is_remote)
-        return false;
-    bool nobody_listens = news == CM_NEWS_REFUSAL &&
-                          message->reason == (id_is_datagram(id) ? (unsigned)CM_SIDR_UNSUPPORTED
-                                                                 : CM_REJECT_INVALID_SERVICE);
-    if (nobody_listens && pause_search(id->search))
-        return true;
-    handshake_stop_search(id);
-    return false;
-}
-
 int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameters)
 {
     struct id *id = id_of(handle);
-    struct manager *manager = id->manager;
     if (id->state != ID_ROUTE_RESOLVED)
         return -EINVAL;
     struct cm_message request = {
         .kind = id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ,
         .path = id->path,
-        .transport = (uint8_t)transport_of(id),
+        .transport = (uint8_t)id_transport(id),
     };
     int error = make_offer(id, parameters, &request);
     if (!error)
@@ -154,19 +61,7 @@ int id_connect(struct cm_handle *handle, const struct rdma_conn_param *parameter
     if (error)
         return error;
     cm_put_ip_header(&request, &id->ends);
-    struct search *search = malloc(sizeof *search);
-    if (!search)
-        return -ENOMEM;
-    *search = (struct search){.id = id, .pause = FIRST_PAUSE, .request = request};
-    timer_init(&search->timer, look_for_server);
-
-    manager_lock(manager);
-    id->local = request.offer;
-    id->state = ID_CONNECTING;
-    id->search = search;
-    look_for_server(&search->timer);
-    manager_unlock(manager);
-    return 0;
+    return search_start(id, &request);
 }
 
 static int accept_locked(struct id *id, const struct rdma_conn_param *parameters)
@@ -178,7 +73,7 @@ static int accept_locked(struct id *id, const struct rdma_conn_param *parameters
     struct ibv_device_attr_ex device;
     device_query(id_device(id), &device);
     reply.ack_delay = device.orig_attr.local_ca_ack_delay;
-    if (transport_of(id) == CM_TRANSPORT_XRC) {
+    if (id_transport(id) == CM_TRANSPORT_XRC) {
         reply.xrc_qpn = reply.offer.qpn;
         reply.offer.qpn = 0;
         reply.offer.srq = 1;
@@ -229,8 +124,8 @@ int id_disconnect(struct cm_handle *handle)
     return WITH_CONNECTION(id, cm_disconnect(id->connection) || !list_is_empty(&id->events));
 }
 
-/* Shows what the peer sent. Its READ limits change places, to read from our side. */
-static void describe(struct cm_event *event, const struct id *id, const struct cm_message *message)
+void handshake_describe(struct cm_event *event, const struct id *id,
+                        const struct cm_message *message)
 {
     size_t skipped = header_bytes(message->kind);
     uint8_t length = (uint8_t)(cm_private_bytes(message->kind) - skipped);
@@ -256,93 +151,6 @@ static void describe(struct cm_event *event, const struct id *id, const struct c
     }
 }
 
-static struct id *find_listener(const struct manager *manager, const struct cm_ip_header *header)
-{
-    LIST_FOR_EACH (node, &manager->listeners) {
-        struct id *id = CONTAINER_OF(node, struct id, on_listeners);
-        if (id->ends.port_space == header->port_space &&
-            id->binding.port == header->destination_port &&
-            binding_covers(&id->binding, &header->destination))
-            return id;
-    }
-    return NULL;
-}
-
-/* Returns 0, or why the listener cannot have the request. */
-static int check_request(const struct id *listener, const struct cm_peer *peer,
-                         const struct cm_message *request)
-{
-    const struct manager *manager = listener->manager;
-    if (id_is_datagram(listener) != (request->kind == CM_SIDR_REQ) ||
-        request->transport != transport_of(listener))
-        return CM_REJECT_INVALID_TRANSPORT;
-    if (peer->device >= manager->device_count)
-        return CM_REJECT_INVALID_GID;
-    if (request->kind == CM_REQ) {
-        const struct device *device = &manager->devices[peer->device];
-        /* Another host may not aim our QP at a third. */
-        if (!route_ends_at(&request->path, &device->port) ||
-            (peer->member == 0 && !gid_equal(&request->path.local_gid, &peer->host)))
-            return CM_REJECT_INVALID_GID;
-        if (request->path.mtu < IBV_MTU_256 || request->path.mtu > device->mtu)
-            return CM_REJECT_INVALID_MTU;
-    }
-    /* Past the backlog Linux drops a request, and takes it when it is repeated. A peer that does
-     * not repeat itself waits its turn in the channel instead. */
-    return peer->lossy && listener->open_requests >= listener->backlog ? CM_TRY_LATER : 0;
-}
-
-static void adopt_request(struct id *id, struct cm_connection *connection,
-                          const struct cm_message *request, const struct cm_ip_header *header)
-{
-    connection->owner = id;
-    id->connection = connection;
-    id->unaccepted = true;
-    id->state = ID_CONNECTING;
-    id->handle.device = connection->peer.device;
-    id->is_remote = connection->peer.member == 0;
-    id->ends.source = header->destination;
-    id->ends.source_port = header->destination_port;
-    id->ends.destination = header->source;
-    id->ends.destination_port = header->source_port;
-    id->path = request->kind == CM_REQ ? route_reverse(&request->path) : route_find(id);
-    route_publish_ends(id);
-    route_publish_path(id);
-
-    /* Until it accepts, the id is taken to agree to what was asked. */
-    id->remote = request->offer;
-    id->has_remote = true;
-    id->local.responder_resources = id->handle.peer_initiator_depth = id->remote.initiator_depth;
-    id->local.initiator_depth = id->handle.peer_responder_resources =
-        id->remote.responder_resources;
-}
-
-int handshake_on_request(struct cm_connection *connection, const struct cm_message *request)
-{
-    struct manager *manager = CONTAINER_OF(connection->agent, struct manager, agent);
-    struct cm_ip_header header;
-    struct id *listener =
-        cm_get_ip_header(request, &header) ? find_listener(manager, &header) : NULL;
-    int verdict =
-        listener ? check_request(listener, &connection->peer, request) : CM_REJECT_INVALID_SERVICE;
-    if (verdict)
-        return verdict;
-
-    struct cm_event *event = cm_event_create(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
-    struct id *id = event ? id_create_for_request(listener) : NULL;
-    if (!id) {
-        free(event);
-        return CM_REJECT_NO_RESOURCES;
-    }
-    adopt_request(id, connection, request, &header);
-    describe(event, id, request);
-    event->notice.rdma.id = &id->handle.rdma;
-    event->notice.rdma.listen_id = &listener->handle.rdma;
-    listener->open_requests++;
-    cm_event_raise(event);
-    return 0;
-}
-
 void handshake_on_news(struct cm_connection *connection, enum cm_news news,
                        const struct cm_message *message)
 {
@@ -360,11 +168,11 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
     };
     struct id *id = connection->owner;
     /* As in Linux: the id may still have its listener's context, and accepting it will fail. */
-    if (id->unaccepted || keeps_searching(id, news, message))
+    if (id->unaccepted || search_goes_on(id, news, message))
         return;
     if (news == CM_NEWS_REPLY) {
         id->remote = message->offer;
-        if (transport_of(id) == CM_TRANSPORT_XRC)
+        if (id_transport(id) == CM_TRANSPORT_XRC)
             id->remote.qpn = message->xrc_qpn;
         id->has_remote = true;
     }
@@ -374,6 +182,6 @@ void handshake_on_news(struct cm_connection *connection, enum cm_news news,
     if (!event)
         return;
     if (message)
-        describe(event, id, message);
+        handshake_describe(event, id, message);
     cm_event_raise(event);
 }

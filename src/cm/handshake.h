@@ -1,6 +1,7 @@
 /* Between ids and the state machine: calls become messages, and messages events. */
 #pragma once
 
+#include "cm/events.h"
 #include "cm/id.h"
 
 /* See struct cm_operations. */
@@ -11,10 +12,10 @@ int id_establish(struct cm_handle *handle);
 int id_notify_established(struct cm_handle *handle);
 int id_disconnect(struct cm_handle *handle);
 
-/* Needs the lock. Drops a request that has not yet found its listener. */
-void handshake_stop_search(struct id *id);
+/* Shows what the peer sent. Its READ limits change places, to read from our side. */
+void handshake_describe(struct cm_event *event, const struct id *id,
+                        const struct cm_message *message);
 
 /* See struct cm_agent_user. */
-int handshake_on_request(struct cm_connection *connection, const struct cm_message *request);
 void handshake_on_news(struct cm_connection *connection, enum cm_news news,
                        const struct cm_message *message);

@@ -4,8 +4,8 @@
 
 #include "base/shortage.h"
 #include "cm/events.h"
-#include "cm/handshake.h"
 #include "cm/multicast.h"
+#include "cm/search.h"
 
 /* That of the IPoIB broadcast group, as subnet managers set it up by default. */
 enum { IPOIB_QKEY = 0xb1b };
@@ -13,6 +13,14 @@ enum { IPOIB_QKEY = 0xb1b };
 uint32_t id_qkey(const struct id *id)
 {
     return id->handle.rdma.ps == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
+}
+
+enum cm_transport id_transport(const struct id *id)
+{
+    enum ibv_qp_type type = id->handle.rdma.qp_type;
+    if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
+        return CM_TRANSPORT_XRC;
+    return type == IBV_QPT_UC ? CM_TRANSPORT_UC : CM_TRANSPORT_RC;
 }
 
 int id_port_space_index(unsigned space)
@@ -98,7 +106,7 @@ static void close_id(struct id *id, struct list *closed)
     list_remove(&id->on_listeners);
     list_remove(&id->on_all);
     list_append(closed, &id->on_all);
-    handshake_stop_search(id);
+    search_stop(id);
     if (id->connection)
         cm_abandon(id->connection);
     id->connection = NULL;

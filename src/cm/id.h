@@ -65,6 +65,7 @@ static inline bool id_is_datagram(const struct id *id)
 int id_port_space_index(unsigned space);
 
 uint32_t id_qkey(const struct id *id);
+enum cm_transport id_transport(const struct id *id);
 
 /* Needs the lock. Returns NULL if memory has run out. */
 struct id *id_create_for_request(struct id *listener);

@@ -7,6 +7,7 @@
 #include "base/once.h"
 #include "base/shortage.h"
 #include "cm/handshake.h"
+#include "cm/listener.h"
 
 /* An engine looks through all its timers whenever one is due, so thousands of connections in
  * time-wait must fall due in batches. */
@@ -132,7 +133,7 @@ static int attach(struct manager *manager)
     static const struct cm_agent_user user = {
         .send = send_mad,
         .start_timer = start_timer,
-        .requested = handshake_on_request,
+        .requested = listener_on_request,
         .report = handshake_on_news,
     };
     struct adapter *adapter;
