@@ -110,6 +110,11 @@ static void refuse(struct cm_connection *connection, enum cm_reject_reason reaso
     cm_send(connection, &refusal);
 }
 
+static int reason_for_leaving(const struct cm_connection *connection)
+{
+    return connection->state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER;
+}
+
 void cm_send_last_word(const struct cm_connection *connection)
 {
     struct cm_connection last = *connection;
@@ -119,8 +124,7 @@ void cm_send_last_word(const struct cm_connection *connection)
     if (last.state == CM_DREQ_RECEIVED)
         word.kind = CM_DREP;
     else if (last.state < CM_ESTABLISHED)
-        word =
-            cm_refusal(&last, last.state == CM_REQ_SENT ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER);
+        word = cm_refusal(&last, reason_for_leaving(&last));
     else if (last.state != CM_ESTABLISHED)
         return;
     compose(&last, &word);
@@ -281,10 +285,8 @@ void cm_abandon(struct cm_connection *connection)
     connection->owner = NULL;
     if (connection->state == CM_REQ_SENT && connection->datagram)
         cm_enter(connection, CM_CLOSED);
-    else if (connection->state == CM_REQ_SENT)
-        refuse(connection, CM_REJECT_TIMEOUT);
     else if (connection->state < CM_ESTABLISHED)
-        refuse(connection, CM_REJECT_CONSUMER);
+        refuse(connection, reason_for_leaving(connection));
     else
         cm_disconnect(connection);
     if (!connection->peer.lossy)

@@ -223,14 +223,6 @@ void cm_put_ip_header(struct cm_message *request, const struct cm_ip_header *hea
     memcpy(bytes + DESTINATION_AT, header->destination.bytes, IP_BYTES);
 }
 
-static struct ip_address get_address(const uint8_t *bytes, uint8_t version)
-{
-    struct ip_address address = {.version = version};
-    size_t skipped = version == 4 ? IPV4_OFFSET : 0;
-    memcpy(address.bytes + skipped, bytes + skipped, IP_BYTES - skipped);
-    return address;
-}
-
 bool cm_get_ip_header(const struct cm_message *request, struct cm_ip_header *header)
 {
     const uint8_t *bytes = request->private_data;
@@ -238,8 +230,8 @@ bool cm_get_ip_header(const struct cm_message *request, struct cm_ip_header *hea
     if (request->service_id >> 32 || bytes[HEADER_VERSION_AT] || (version != 4 && version != 6))
         return false;
     *header = (struct cm_ip_header){
-        .source = get_address(bytes + SOURCE_AT, version),
-        .destination = get_address(bytes + DESTINATION_AT, version),
+        .source = ip_of_bytes(bytes + SOURCE_AT, version),
+        .destination = ip_of_bytes(bytes + DESTINATION_AT, version),
         .source_port = (uint16_t)(bytes[PORT_AT] << 8 | bytes[PORT_AT + 1]),
         .destination_port = (uint16_t)request->service_id,
         .port_space = (uint16_t)(request->service_id >> 16),

@@ -11,7 +11,8 @@ struct manager {
     struct management_client client;
     struct cm_agent agent;
     struct port_space ports;
-    struct list ids, listeners;
+    struct list ids; /* so that a leak checker finds them */
+    struct list listeners;
     struct device *devices;
     int device_count;
     unsigned short random_state[3];

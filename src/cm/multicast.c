@@ -13,15 +13,6 @@ struct membership {
     struct cm_group group;
 };
 
-static union ibv_gid ethernet_group(const struct ip_address *address)
-{
-    union ibv_gid gid;
-    memcpy(gid.raw, address->bytes, IP_BYTES);
-    if (address->version == 4)
-        memset(gid.raw + IPV4_OFFSET - 2, 0xff, 2);
-    return gid;
-}
-
 /* RFC 4391, with link-local scope and the default partition. */
 static union ibv_gid infiniband_group(struct id *id, const struct ip_address *address)
 {
@@ -50,7 +41,7 @@ static union ibv_gid infiniband_group(struct id *id, const struct ip_address *ad
 static struct cm_group group_for(struct id *id, const struct ip_address *address)
 {
     if (id_device(id)->port.ethernet)
-        return (struct cm_group){.gid = ethernet_group(address)};
+        return (struct cm_group){.gid = address_gid(address)};
     union ibv_gid gid = infiniband_group(id, address);
     uint64_t lid = FIRST_MULTICAST_LID + be64toh(gid.global.interface_id) % MULTICAST_LIDS;
     return (struct cm_group){.gid = gid, .lid = (uint16_t)lid};

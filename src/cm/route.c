@@ -51,7 +51,7 @@ static void address_format(const struct ip_address *address, uint16_t port,
     }
 }
 
-static union ibv_gid address_gid(const struct ip_address *address)
+union ibv_gid address_gid(const struct ip_address *address)
 {
     union ibv_gid gid;
     memcpy(gid.raw, address->bytes, IP_BYTES);
@@ -90,9 +90,7 @@ int address_find_source(const struct manager *manager, const struct ip_address *
     union ibv_gid gid = address_gid(destination);
     const union ibv_gid *own = network_gid(manager);
     if (own && gid_is_ipv4(own) == gid_is_ipv4(&gid)) {
-        *source = (struct ip_address){.version = destination->version};
-        size_t skipped = source->version == 4 ? IPV4_OFFSET : 0;
-        memcpy(source->bytes + skipped, own->raw + skipped, IP_BYTES - skipped);
+        *source = ip_of_bytes(own->raw, destination->version);
         return 0;
     }
     struct gid_text name = gid_format(&gid);

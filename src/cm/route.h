@@ -7,6 +7,9 @@
 int address_parse(const struct sockaddr *socket_address, struct ip_address *address,
                   uint16_t *port);
 
+/* As on Ethernet. */
+union ibv_gid address_gid(const struct ip_address *address);
+
 /* Returns 1 if the address is one of this host's, 0 if not, or -errno. Takes no lock. */
 int address_is_local(const struct ip_address *address);
 

@@ -25,12 +25,7 @@ struct management {
 void management_init(struct adapter *adapter);
 void management_close(struct management *management);
 
-/* The management lock is an engine's: start timers on it, and release it with engine_unlock().
- * Returns NULL for the adapter of a fork's parent. The rest need it. */
-static inline struct engine *management_lock(struct management *management)
-{
-    return engine_enter(&management->home);
-}
+/* The rest need the management lock, which is that of the engine of `home`. */
 
 /* Also needs the control lock. Returns 0, or -errno after saying why. */
 int management_serve(struct management *management, struct management_client *client);

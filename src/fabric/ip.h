@@ -12,6 +12,15 @@ struct ip_address {
     uint8_t bytes[IP_BYTES]; /* IPv4 comes last, after zeroes */
 };
 
+/* Ignores what comes before an IPv4 address. */
+static inline struct ip_address ip_of_bytes(const uint8_t bytes[IP_BYTES], uint8_t version)
+{
+    struct ip_address address = {.version = version};
+    size_t skipped = version == 4 ? IPV4_OFFSET : 0;
+    memcpy(address.bytes + skipped, bytes + skipped, IP_BYTES - skipped);
+    return address;
+}
+
 static inline bool ip_equal(const struct ip_address *a, const struct ip_address *b)
 {
     return a->version == b->version && memcmp(a->bytes, b->bytes, IP_BYTES) == 0;

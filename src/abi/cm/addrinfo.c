@@ -30,8 +30,7 @@ static bool copy_address(struct sockaddr **to, socklen_t *to_length, const struc
 /* Whichever of the QP type and the port space is left open follows from the other. */
 static int choose_service(struct rdma_addrinfo *info)
 {
-    bool datagram_space =
-        info->ai_port_space == RDMA_PS_UDP || info->ai_port_space == RDMA_PS_IPOIB;
+    bool datagram_space = is_datagram_space(info->ai_port_space);
     if (!info->ai_qp_type)
         info->ai_qp_type = datagram_space ? IBV_QPT_UD : IBV_QPT_RC;
     bool datagram = info->ai_qp_type == IBV_QPT_UD;

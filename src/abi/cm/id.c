@@ -27,8 +27,7 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 {
     if (cm_call_fails(ON_RDMA_CREATE_ID, NULL))
         return -1;
-    bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
-    int error = create_id(channel, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, id);
+    int error = create_id(channel, ps, is_datagram_space(ps) ? IBV_QPT_UD : IBV_QPT_RC, id);
     if (!error)
         (*id)->context = context;
     return as_minus_one(error);

@@ -28,6 +28,11 @@ static inline bool cm_call_fails(enum target call, const struct rdma_cm_id *id)
 }
 
 /* False for what a fork child has inherited, which it may only destroy. */
+static inline bool is_datagram_space(int space)
+{
+    return space == RDMA_PS_UDP || space == RDMA_PS_IPOIB;
+}
+
 static inline bool is_usable(struct rdma_cm_id *id)
 {
     return id && !cm()->is_inherited(handle_of(id));

@@ -42,7 +42,7 @@ struct outbox {
     int sent, count;   /* trains */
     uint32_t last_qpn; /* the kernel steers a train by its first packet */
     bool blocked;      /* the socket has no room */
-    bool sends_singly; /* the kernel refuses trains on this route */
+    bool sends_singly; /* the kernel has refused a train on this socket */
     struct list held;  /* by faults */
     uint32_t held_count;
     struct train trains[OUTBOX_TRAINS];
@@ -88,6 +88,11 @@ struct roce_link {
 static inline struct roce_link *roce_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct roce_link, link);
+}
+
+static inline struct endpoint *endpoint_of(const struct route *route)
+{
+    return roce_link_of(route->link)->endpoints[qpn_shard(route->source_qpn)];
 }
 
 static inline const struct station *roce_station(const struct roce_link *link, uint32_t member)

@@ -10,7 +10,7 @@ struct relayed {
     uint8_t bytes[MAX_FRAME_BYTES];
 };
 
-/* Returns false if the listener cannot be reached. A packet that finds no room is lost. */
+/* Returns false if the listener cannot be reached, or has no room. */
 static bool relay(struct endpoint *endpoint, listener_t listener, const struct envelope *envelope,
                   const uint8_t *bytes, size_t length)
 {

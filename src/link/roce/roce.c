@@ -18,11 +18,6 @@ enum { MAX_WINDOW_BYTES = 1 << 20, MAX_WINDOW_PACKETS = 1024 };
 /* Another process on this host may be waiting for a CPU, as an adapter never does. */
 #define LEAST_WAIT_FOR_MEMBER (500 * MILLISECOND)
 
-static struct endpoint *endpoint_of(const struct route *route)
-{
-    return roce_link_of(route->link)->endpoints[qpn_shard(route->source_qpn)];
-}
-
 /* What fits a receive buffer like ours. Linux charges a packet up to twice its size, and a header.
  */
 static uint32_t window_limit(const struct endpoint *endpoint, unsigned mtu)

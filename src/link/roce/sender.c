@@ -95,7 +95,7 @@ static void send_operands(struct flow *flow, const struct packet *packet,
 int sender_send(struct route *route, const struct packet *packet, const struct iovec *pieces,
                 int count)
 {
-    struct endpoint *endpoint = roce_link_of(route->link)->endpoints[qpn_shard(route->source_qpn)];
+    struct endpoint *endpoint = endpoint_of(route);
     struct flow *flow = route->carrier;
     bool is_response =
         packet->opcode == PACKET_READ_RESPONSE || packet->opcode == PACKET_ATOMIC_RESPONSE;
