@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 
 struct mutex {
     pthread_mutex_t inner;
@@ -25,6 +26,14 @@ static inline void mutex_lock(struct mutex *mutex)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
     pthread_mutex_lock(&mutex->inner);
     mutex->holders_cancel_state = state;
+}
+
+static inline bool mutex_try(struct mutex *mutex)
+{
+    if (pthread_mutex_trylock(&mutex->inner) != 0)
+        return false;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mutex->holders_cancel_state);
+    return true;
 }
 
 static inline void mutex_unlock(struct mutex *mutex)

@@ -42,18 +42,19 @@ static void start_timer(struct cm_agent *agent, struct timer *timer, uint64_t de
 }
 
 /* Runs under the lock, which a cancelled thread would keep. */
-uint32_t manager_find_listener(const struct manager *manager, const struct cm_ip_header *request)
+struct port_listeners manager_find_listeners(const struct manager *manager,
+                                             const struct cm_ip_header *request)
 {
     struct binding wanted = {.address = request->destination, .port = request->destination_port};
     int space = id_port_space_index(request->port_space);
     if (space < 0)
-        return 0;
+        return (struct port_listeners){0};
     wanted.space = (uint8_t)space;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    uint32_t member = port_space_find_listener(&manager->ports, &wanted);
+    struct port_listeners found = port_space_find_listeners(&manager->ports, &wanted);
     pthread_setcancelstate(cancel_state, NULL);
-    return member;
+    return found;
 }
 
 static uint32_t recipient_of(const struct manager *manager, const struct cm_message *message)
@@ -61,15 +62,26 @@ static uint32_t recipient_of(const struct manager *manager, const struct cm_mess
     struct cm_ip_header header;
     if (message->kind != CM_REQ && message->kind != CM_SIDR_REQ)
         return cm_id_member(message->remote_id);
-    return cm_get_ip_header(message, &header) ? manager_find_listener(manager, &header) : 0;
+    if (!cm_get_ip_header(message, &header))
+        return 0;
+    /* Only the member that took a request knows it when it is repeated. */
+    struct port_listeners listeners = manager_find_listeners(manager, &header);
+    return listeners.present ? listeners.present : listeners.last;
+}
+
+static bool takes_mads_at_our_address(const struct manager *manager, uint32_t member)
+{
+    const struct roster *roster = &home_adapter(&manager->management->home)->member.roster;
+    const struct station *station = &roster->stations[member % MEMBER_SLOTS];
+    return station->takes_mads && station->address == roster->stations[roster->member].address &&
+           roster_is_held(roster, member);
 }
 
 /* A client that gives up before any reply names neither a connection nor a port. */
 static void tell_everyone(const struct manager *manager, uint8_t port, const struct mad *mad)
 {
-    const struct roster *roster = &home_adapter(&manager->management->home)->member.roster;
     for (uint32_t member = FIRST_MEMBER; member <= LAST_MEMBER; member++)
-        if (roster->stations[member].takes_mads && roster_is_held(roster, member))
+        if (takes_mads_at_our_address(manager, member))
             management_send(manager->management, member, port, mad);
 }
 
@@ -85,6 +97,7 @@ static void on_mad_from_wire(struct manager *manager, bool passed_on, uint8_t po
         tell_everyone(manager, port, mad);
     uint32_t recipient = passed_on ? 0 : recipient_of(manager, &message);
     if (recipient != 0 && recipient != manager->agent.member &&
+        takes_mads_at_our_address(manager, recipient) &&
         management_send(manager->management, recipient, port, mad) != -EHOSTUNREACH)
         return;
 

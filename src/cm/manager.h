@@ -53,8 +53,9 @@ static inline void manager_unlock(struct manager *manager)
         managed_result;                                                                            \
     })
 
-/* The member that listens at a request's destination, or 0. */
-uint32_t manager_find_listener(const struct manager *manager, const struct cm_ip_header *request);
+/* Who listens at a request's destination. */
+struct port_listeners manager_find_listeners(const struct manager *manager,
+                                             const struct cm_ip_header *request);
 
 /* Needs the lock. */
 static inline uint32_t manager_random(struct manager *manager)

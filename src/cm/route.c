@@ -74,6 +74,13 @@ int address_is_local(const struct ip_address *address)
     return interface < 0 ? interface : interface > 0;
 }
 
+bool address_is_on_network(const struct manager *manager, const struct ip_address *address)
+{
+    union ibv_gid gid = address_gid(address);
+    const union ibv_gid *own = network_gid(manager);
+    return own && gid_equal(&gid, own);
+}
+
 int address_is_in_fabric(const struct manager *manager, const struct ip_address *address)
 {
     union ibv_gid gid = address_gid(address);

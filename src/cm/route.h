@@ -16,6 +16,9 @@ int address_is_local(const struct ip_address *address);
 /* The same, but for those where another fabric takes RoCEv2. */
 int address_is_in_fabric(const struct manager *manager, const struct ip_address *address);
 
+/* Whether it is that of --address. */
+bool address_is_on_network(const struct manager *manager, const struct ip_address *address);
+
 /* Our address towards another host. Returns 0, or -EHOSTUNREACH after saying why the first time. */
 int address_find_source(const struct manager *manager, const struct ip_address *destination,
                         struct ip_address *source);

@@ -57,7 +57,7 @@ static void look_for_server(struct timer *timer)
     struct cm_peer server = {
         .host = id->path.remote_gid, .device = (uint8_t)id->handle.device, .lossy = true};
     if (!id->is_remote) {
-        uint32_t member = manager_find_listener(id->manager, &id->ends);
+        uint32_t member = manager_find_listeners(id->manager, &id->ends).present;
         if (!member && pause_search(search))
             return;
         server = server_in_fabric(id, member);

@@ -21,8 +21,9 @@ enum { RECORD_USED = 1, RECORD_REUSABLE = 2, RECORD_ONE_FAMILY = 4, RECORD_LISTE
 struct record {
     uint64_t holder; /* 0 once it is released */
     struct ip_address address;
-    uint8_t flags; /* without RECORD_USED, no higher layer has been used either */
-    uint8_t unused[6];
+    uint8_t flags;          /* without RECORD_USED, no higher layer has been used either */
+    uint16_t last_listener; /* the member, in a record that a listener has released */
+    uint8_t unused[4];
 };
 
 static uint32_t port_index(const struct binding *binding)
@@ -61,22 +62,22 @@ int port_space_open(struct port_space *ports, const struct roster *roster, uint3
 
 /* Reads one of the port's records. Returns false past the last. */
 static bool read_record(const struct port_space *ports, const struct binding *port, uint32_t layer,
-                        uint64_t *holder, struct binding *binding)
+                        struct record *record)
 {
-    struct record record;
-    if (layer == MAX_LAYERS ||
-        pread(kept_fd(ports->file), &record, sizeof record, record_offset(port, layer)) !=
-            sizeof record ||
-        !(record.flags & RECORD_USED))
-        return false;
-    *holder = record.holder;
-    *binding = (struct binding){
-        .address = record.address,
-        .reusable = record.flags & RECORD_REUSABLE,
-        .one_family = record.flags & RECORD_ONE_FAMILY,
-        .listening = record.flags & RECORD_LISTENING,
+    return layer < MAX_LAYERS &&
+           pread(kept_fd(ports->file), record, sizeof *record, record_offset(port, layer)) ==
+               sizeof *record &&
+           (record->flags & RECORD_USED);
+}
+
+static struct binding binding_of(const struct record *record)
+{
+    return (struct binding){
+        .address = record->address,
+        .reusable = record->flags & RECORD_REUSABLE,
+        .one_family = record->flags & RECORD_ONE_FAMILY,
+        .listening = record->flags & RECORD_LISTENING,
     };
-    return true;
 }
 
 static int write_record(const struct port_space *ports, const struct binding *binding,
@@ -88,6 +89,7 @@ static int write_record(const struct port_space *ports, const struct binding *bi
         .flags = RECORD_USED | (binding->reusable ? RECORD_REUSABLE : 0) |
                  (binding->one_family ? RECORD_ONE_FAMILY : 0) |
                  (binding->listening ? RECORD_LISTENING : 0),
+        .last_listener = !holder && binding->listening ? ports->holder % MEMBER_SLOTS : 0,
     };
     off_t offset = record_offset(binding, binding->layer);
     if (file_size_is_allowed(offset + sizeof record) &&
@@ -120,11 +122,11 @@ static int find_layer(const struct port_space *ports, const struct binding *bind
 {
     uint32_t layer = 0;
     uint32_t found = claim == CLAIM_AGAIN ? binding->layer : MAX_LAYERS;
-    uint64_t holder;
-    for (struct binding other; read_record(ports, binding, layer, &holder, &other); layer++) {
+    for (struct record record; read_record(ports, binding, layer, &record); layer++) {
+        struct binding other = binding_of(&record);
         if (layer == found)
             continue;
-        if (is_alive(ports, holder)) {
+        if (is_alive(ports, record.holder)) {
             if (claim == CLAIM_UNUSED_PORT || conflict(binding, &other))
                 return -EADDRINUSE;
         } else if (found == MAX_LAYERS) {
@@ -188,12 +190,20 @@ void port_space_release(const struct port_space *ports, const struct binding *bi
 }
 
 /* Takes no lock, so the answer may be out of date. The member that gets a request checks it. */
-uint32_t port_space_find_listener(const struct port_space *ports, const struct binding *wanted)
+struct port_listeners port_space_find_listeners(const struct port_space *ports,
+                                                const struct binding *wanted)
 {
-    uint64_t holder;
-    struct binding other;
-    for (uint32_t layer = 0; read_record(ports, wanted, layer, &holder, &other); layer++)
-        if (other.listening && binding_covers(&other, &wanted->address) && is_alive(ports, holder))
-            return (uint32_t)(holder % MEMBER_SLOTS);
-    return 0;
+    struct port_listeners found = {0};
+    struct record record;
+    for (uint32_t layer = 0; !found.present && read_record(ports, wanted, layer, &record);
+         layer++) {
+        struct binding other = binding_of(&record);
+        if (!other.listening || !binding_covers(&other, &wanted->address))
+            continue;
+        if (is_alive(ports, record.holder))
+            found.present = (uint32_t)(record.holder % MEMBER_SLOTS);
+        else if (record.last_listener)
+            found.last = record.last_listener % MEMBER_SLOTS;
+    }
+    return found;
 }

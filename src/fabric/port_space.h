@@ -40,7 +40,14 @@ int port_space_update(struct port_space *ports, const struct binding *binding);
 
 void port_space_release(const struct port_space *ports, const struct binding *binding);
 
-/* The member that listens at the address, space and port of `wanted`, or 0. */
-uint32_t port_space_find_listener(const struct port_space *ports, const struct binding *wanted);
+/* Members, or 0. */
+struct port_listeners {
+    uint32_t present;
+    uint32_t last; /* has stopped listening, and may have ended */
+};
+
+/* Who listens at the address, space and port of `wanted`. */
+struct port_listeners port_space_find_listeners(const struct port_space *ports,
+                                                const struct binding *wanted);
 
 bool binding_covers(const struct binding *binding, const struct ip_address *address);

@@ -159,6 +159,30 @@ PAIR_TEST(a_request_that_was_given_up_has_no_event_and_cannot_be_accepted)
     }
 }
 
+/* On the wire each request is repeated meanwhile, and comes to either process's socket. */
+PAIR_TEST(a_request_outlives_its_listener)
+{
+    enum { COUNT = 10, PAST_A_REPETITION_MS = 4600 };
+    struct rdma_cm_id *ids[COUNT];
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, LOOPBACK);
+    uint16_t port = (uint16_t)trade(port_of(listener));
+    for (int i = 0; i < COUNT; i++) {
+        ids[i] = is_requester() ? new_id(RDMA_PS_TCP) : take_request(listener);
+        if (is_requester()) {
+            resolve(ids[i], LOOPBACK, port);
+            OK(rdma_connect(ids[i], PARAMETERS()));
+        }
+    }
+    OK(rdma_destroy_id(listener));
+    sleep_ms(PAST_A_REPETITION_MS);
+    for (int i = 0; i < COUNT; i++) {
+        if (is_requester())
+            await_cm_event(ids[i], RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+        else
+            OK(rdma_accept(ids[i], PARAMETERS()));
+    }
+}
+
 PAIR_TEST(parameters_and_options_reach_both_qps)
 {
     struct rdma_cm_id *id = is_requester() ? new_id(RDMA_PS_TCP) : listen_at(RDMA_PS_TCP, "::");

@@ -79,6 +79,7 @@ PAIR_TEST(a_fork_child_starts_afresh)
     pid_t child = fork();
     if (child == 0) {
         FAILS(EINVAL, rdma_disconnect(id));
+        FAILS(EINVAL, rdma_set_local_ece(listener, &(struct ibv_ece){.vendor_id = 1}));
         rdma_destroy_ep(id);
         OK(rdma_destroy_id(listener));
         id = new_id(RDMA_PS_TCP);

@@ -77,6 +77,52 @@ class AddressTest(Options):
         self.assertEqual(host.roce_bytes(), 0)
 
 
+class ListenerTest(Network):
+    def test_one_without_the_address_is_not_reached(self):
+        server, client = self.connect()
+        server.serve("rping -s", "")
+        other = server.start("stdbuf -oL rping -s -d -p 9999")
+        wait_until(lambda: "rdma_listen" in other.output(), other)
+        process = client.start(rping_lines(server, "")[1])
+        wait_until(lambda: "RDMA_CM_EVENT_REJECTED, error 8" in process.output(), process)
+
+    def test_one_on_loopback_is_not_reached_by_a_request_that_names_it(self):
+        from scapy.contrib.roce import BTH
+        from scapy.utils import rdpcap
+
+        server, client = self.connect()
+        path = client.fabric.directory / "client.pcap"
+        server.serve("rping -s -a 127.0.0.1")
+        refused = client.start(rping_lines(server, "")[1],
+                               f"--address {client.address} --pcap {path}")
+        wait_until(lambda: refused.child.poll() is not None)
+
+        request = rdpcap(str(path))[0]
+        before, _, after = bytes(request[BTH].payload).rpartition(socket.inet_aton(server.address))
+        request[BTH].payload.load = before + socket.inet_aton("127.0.0.1") + after
+        request[BTH].icrc = None
+        forged = bytes(request)[-len(request[BTH]):]
+        answer = client.administer(f"""/usr/bin/python3 -c 'import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.bind(("{client.address}", 4791))
+s.settimeout(20)
+s.sendto(bytes.fromhex("{forged.hex()}"), ("{server.address}", 4791))
+print(s.recv(1000).hex())'""")
+        # After the BTH and the DETH comes the MAD: here its attribute, and a REJ's reason.
+        mad = bytes.fromhex(answer)[20:]
+        self.assertEqual((mad[17], mad[35]), (0x12, 8))
+
+    def test_loopback_stays_in_the_fabric_while_another_process_probes_it(self):
+        [host] = self.connect(1)
+        probe = host.start(
+            "/usr/bin/python3 -c 'import socket, time; s = socket.socket(type=socket.SOCK_DGRAM); "
+            f"s.setsockopt({socket.SOL_SOCKET}, {socket.SO_REUSEADDR}, 1); "
+            "s.bind((\"127.0.0.1\", 4791)); time.sleep(100)'", "")
+        wait_until(lambda: host.table("udp"), probe)
+        line = "rping -V -C 3 -a 127.0.0.1"
+        wait_for_success(host.serve(f"{line} -s"), host.start(f"{line} -c"))
+
+
 class NoAddressTest(Network):
     def test_no_socket_and_a_message_that_names_the_option(self):
         server, client = self.connect()

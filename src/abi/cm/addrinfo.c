@@ -130,7 +130,7 @@ EXPORT int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **inf
 {
     if (cm_call_fails(ON_RDMA_QUERY_ADDRINFO, NULL))
         return -1;
-    if (!id || !info)
+    if (!is_usable(id) || !info)
         return as_minus_one(-EINVAL);
     struct cm_handle *handle = handle_of(id);
     if (!handle->resolved)

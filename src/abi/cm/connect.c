@@ -133,7 +133,7 @@ EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
     if (cm_call_fails(ON_RDMA_SET_LOCAL_ECE, id))
         return -1;
-    if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+    if (!is_usable(id) || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
         return as_minus_one(-EINVAL);
     handle_of(id)->local_ece = *ece;
     return 0;

@@ -54,7 +54,7 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *cha
     if (!is_usable(id) || (!channel && handle_of(id)->synchronous))
         return as_minus_one(-EINVAL);
     struct rdma_event_channel *own = NULL;
-    int error = channel ? 0 : cm()->create_channel(&own);
+    int error = channel ? cm()->check_adapter() : cm()->create_channel(&own);
     if (error)
         return as_minus_one(error);
     drop_event(id);

@@ -36,7 +36,10 @@ struct socket_list {
 
 static int lock_list(struct socket_group *group, int command)
 {
-    mutex_lock(&group->mutex);
+    if (command == F_SETLKW)
+        mutex_lock(&group->mutex);
+    else if (!mutex_try(&group->mutex))
+        return -EAGAIN;
     int error = file_lock_set(kept_fd(group->table.file), command, LIST_LOCK, F_WRLCK);
     if (error)
         mutex_unlock(&group->mutex);
@@ -115,15 +118,19 @@ static bool set_ip_options(int socket, bool ipv4)
            set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, true) == 0;
 }
 
-/* Returns a socket that does not yet let others in, unless it is `joining`; or -errno. */
-static int open_socket(const union ibv_gid *host, unsigned interface, bool joining)
+/* A probe gets along with other probes, and with nothing else. */
+enum company { ALONE, IN_GROUP, AMONG_PROBES };
+
+/* Returns a socket or -errno. */
+static int open_socket(const union ibv_gid *host, unsigned interface, enum company company)
 {
     union udp_address address;
     socklen_t length = udp_address_of(&address, host, interface);
     int fd = kept_add(socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
                       KEPT_VITAL);
     if (fd >= 0 && set_ip_options(fd, gid_is_ipv4(host)) &&
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, joining) == 0 &&
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, company == IN_GROUP) == 0 &&
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, company == AMONG_PROBES) == 0 &&
         bind(fd, &address.any, length) == 0) {
         /* These only make it faster. */
         set_option(fd, SOL_UDP, UDP_GRO, true);
@@ -138,7 +145,7 @@ static int open_socket(const union ibv_gid *host, unsigned interface, bool joini
 
 int socket_try_port(const union ibv_gid *address, unsigned interface)
 {
-    int fd = open_socket(address, interface, false);
+    int fd = open_socket(address, interface, AMONG_PROBES);
     int error = fd < 0 ? fd : 0;
     kept_close(&fd);
     return error;
@@ -159,12 +166,12 @@ static int open_first(struct socket_group *group, bool after_deaths)
     if (group->picks_address) {
         for (unsigned i = 0; fd == -EADDRINUSE && i < ADDRESSES_TO_TRY; i++) {
             group->address = loopback_address(group, i);
-            fd = open_socket(&group->address, group->interface, false);
+            fd = open_socket(&group->address, group->interface, ALONE);
         }
     } else {
         /* A dying process loses its locks a little before its sockets. */
         for (unsigned waits = after_deaths ? WAITS_FOR_THE_DEAD : 0;
-             (fd = open_socket(&group->address, group->interface, false)) == -EADDRINUSE && waits;
+             (fd = open_socket(&group->address, group->interface, ALONE)) == -EADDRINUSE && waits;
              waits--)
             usleep(1000);
     }
@@ -183,7 +190,7 @@ static int open_listed(struct socket_group *group)
         return open_first(group, after_deaths);
     if (group->picks_address && !group->own_shards)
         group->address = group->list->address;
-    int fd = open_socket(&group->address, group->interface, true);
+    int fd = open_socket(&group->address, group->interface, IN_GROUP);
     /* If the others have all just ended, another fabric may have taken the port in between. */
     remove_the_dead(group);
     if (group->list->count > 0)
