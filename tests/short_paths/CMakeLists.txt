@@ -7,7 +7,7 @@ endforeach()
 
 add_executable(short_paths_favoured_lock favoured_lock.c
   ${PROJECT_SOURCE_DIR}/src/base/lock.c ${PROJECT_SOURCE_DIR}/src/base/heavy_fence.c)
-target_link_libraries(short_paths_favoured_lock PRIVATE test_support)
+target_link_libraries(short_paths_favoured_lock PRIVATE direct_support)
 add_fabric_test(NAME short_paths.favoured_lock COMMAND $<TARGET_FILE:short_paths_favoured_lock>)
 
 add_executable(short_paths_yielding yielding.c)

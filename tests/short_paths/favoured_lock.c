@@ -1,5 +1,6 @@
 /* The lock that one thread may take without an atomic exchange. */
 #include "base/lock.h"
+#include "direct/helpers.h"
 #include "support/harness.h"
 #include "support/system.h"
 
@@ -41,6 +42,23 @@ static void *intrude(void *by_trying)
     }
     finished = true;
     return NULL;
+}
+
+static void *intrude_once(UNUSED void *unused)
+{
+    deny_call("membarrier");
+    lock_acquire(&lock);
+    lock_release(&lock);
+    return NULL;
+}
+
+TEST(favour_ends_for_good_once_membarrier_is_refused)
+{
+    take_favour();
+    join_thread(start_thread(intrude_once, NULL));
+    lock_acquire(&lock);
+    assert_false(lock_favour_holder(&lock));
+    lock_release(&lock);
 }
 
 TEST_EACH(the_favourite_and_another_never_hold_it_together, false, true)
