@@ -220,7 +220,7 @@ static int modify_locked(struct qp *qp, struct ibv_qp_attr *attr, unsigned mask)
     if (mask & IBV_QP_SQ_PSN)
         qp->requester.next_psn = qp->requester.acked_psn = attr->sq_psn & PSN_MASK;
     move(qp, to);
-    if (to == IBV_QPS_ERR || (to >= IBV_QPS_RTS && (mask & IBV_QP_ACCESS_FLAGS)))
+    if (to == IBV_QPS_ERR || (to >= IBV_QPS_RTR && (mask & IBV_QP_ACCESS_FLAGS)))
         qp_revoke_short_cuts(qp);
     qp->ibv.state = to;
     return 0;
