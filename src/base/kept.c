@@ -18,7 +18,8 @@ enum { TRACKED = 1 << 16 };
  * inode, it tells our eventfd or /dev/null from the program's. */
 enum { MARK = SIGWINCH };
 
-/* The state of a number is 0, or these bits below a hash of the inode if the file took no mark. */
+/* The state of a number is 0, or these bits below a serial number, so that lose() sees a reuse.
+ * A file that took no mark has a hash of its inode instead. */
 enum { HELD = 1, VITAL = 2, LOST = 4, MARKED = 8, STATE_FLAGS = 15 };
 
 /* The thread that closes may hold a lock for which ours are waiting. */
@@ -85,7 +86,9 @@ static void record(int fd, enum kept_role role)
     if (!is_tracked(fd))
         return;
     int saved_errno = errno;
-    uint32_t identity = fcntl(fd, F_SETSIG, MARK) == 0 ? MARKED : hash_inode(fd);
+    static _Atomic uint32_t serial;
+    uint32_t identity =
+        fcntl(fd, F_SETSIG, MARK) == 0 ? (serial += STATE_FLAGS + 1) | MARKED : hash_inode(fd);
     errno = saved_errno;
     keeper = getpid();
     for (unsigned used = entries_used;
