@@ -55,9 +55,11 @@ static COLD uint32_t receipt_for_aged_slot(struct lane *lane, uint32_t receipt)
 static NOINLINE void on_catching_up(struct consumer *in)
 {
     int32_t gained = (int32_t)(in->taken - in->lagged_at);
-    if (gained > 0 && gained < SLOTS_THAT_REPAY_A_LAG) {
+    if (in->has_lagged && gained < SLOTS_THAT_REPAY_A_LAG) {
+        in->has_lagged = false;
         in->lagged_at = in->taken + SLOTS_AFTER_A_WASTED_LAG;
-    } else if (gained >= SLOTS_THAT_REPAY_A_LAG || gained < -SLOTS_AFTER_A_WASTED_LAG) {
+    } else if (gained > 0 || gained < -SLOTS_AFTER_A_WASTED_LAG) {
+        in->has_lagged = true;
         in->lagged_at = in->taken;
         in->lags_until = clock_now() + STREAM_LAG;
     }

@@ -43,6 +43,7 @@ struct consumer {
         ends_mask; /* what packet_ends() must say of the shard here and the member there */
     /* The slots before this may have waited so long that their receipts have wrapped. */
     bool has_aged;
+    bool has_lagged; /* at `lagged_at` */
     uint32_t aged_until;
     uint32_t bulk_end;
     uint32_t withdrawals_told; /* of our files */
