@@ -14,3 +14,7 @@ add_executable(short_paths_yielding yielding.c)
 target_link_libraries(short_paths_yielding PRIVATE test_support)
 set_target_properties(short_paths_yielding PROPERTIES ENABLE_EXPORTS ON)
 add_fabric_test(NAME short_paths.yielding COMMAND $<TARGET_FILE:short_paths_yielding>)
+
+add_executable(short_paths_bulk_copy bulk_copy.c)
+target_link_libraries(short_paths_bulk_copy PRIVATE adapter test_support)
+add_fabric_test(NAME short_paths.bulk_copy COMMAND $<TARGET_FILE:short_paths_bulk_copy>)

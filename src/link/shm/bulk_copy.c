@@ -6,7 +6,7 @@
 #ifdef __x86_64__
 #include <emmintrin.h>
 
-enum { FRAGMENTS_PER_TRIAL = 32 };
+enum { FRAGMENTS_PER_TRIAL = 32, LINE_BYTES = 4 * sizeof(__m128i), TIMED_BYTES = 32 << 10 };
 
 static void copy_past_cache(void *to, const void *from, uint32_t length)
 {
@@ -38,11 +38,11 @@ void bulk_copy(struct bulk_copier *copier, void *to, const void *from, uint32_t 
     if (++copier->fragments % FRAGMENTS_PER_TRIAL == 0)
         bypass = !bypass;
     uint64_t start = clock_now();
-    if (bypass)
-        copy_past_cache(to, from, length);
-    else
-        dma_copy(to, from, length);
-    note_time(&copier->nanoseconds[bypass], clock_now() - start);
+    uint32_t bypassing = bypass ? length - length % LINE_BYTES : 0;
+    if (bypassing)
+        copy_past_cache(to, from, bypassing);
+    dma_copy((char *)to + bypassing, (const char *)from + bypassing, length - bypassing);
+    note_time(&copier->nanoseconds[bypass], (clock_now() - start) * TIMED_BYTES / length);
 }
 #else
 void bulk_copy(UNUSED struct bulk_copier *copier, void *to, const void *from, uint32_t length)

@@ -1,4 +1,4 @@
-/* Copying whole fragments into a ring.
+/* Copying long fragments into a ring.
  *
  * Between cores that share a cache, ordinary stores are about twice as fast as going through
  * memory. Between cores that do not, each line must be fetched back from the consumer first, and
@@ -9,10 +9,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Below this, timing and fencing cost more than bypassing gains. */
+enum { LEAST_BULK_COPY = 8 << 10 };
+
 struct bulk_copier {
     uint32_t fragments;
-    uint32_t nanoseconds[2]; /* for a fragment, by whether it bypassed the cache */
+    uint32_t nanoseconds[2]; /* for 32 KiB, by whether it bypassed the cache */
 };
 
-/* `to` is aligned to a cache line, and `length` is a multiple of one. */
+/* `to` is aligned to a cache line. */
 void bulk_copy(struct bulk_copier *copier, void *to, const void *from, uint32_t length);
