@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 from statistics import median
 from typing import Callable, NamedTuple, Optional
@@ -12,7 +13,7 @@ from measures import Measure, bandwidth, latency, limit, ucx_bandwidth, ucx_late
 from sampler import Sampler
 
 SIZES = {8: "8", 128: "128", 2**11: "2 KiB", 2**14: "16 KiB", 2**17: "128 KiB", 2**20: "1 MiB"}
-ATTEMPTS = 2
+PATIENCE_SECONDS = 30
 
 
 class Series(NamedTuple):
@@ -57,7 +58,8 @@ Curves = dict[Series, dict[int, float]]
 
 def take_point(sampler: Sampler, measure: Measure, cores: str) -> Optional[float]:
     """None if the cores would not stay at that distance."""
-    for _ in range(ATTEMPTS):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
         sample, seen = sampler.take(measure)
         if seen == cores:
             return sample.value
