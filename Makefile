@@ -80,6 +80,7 @@ test-tsan:
 
 test-rxe:
 	@scripts/need-packages $(RXE_PACKAGES)
+	tests/wire/rxe-guest --fetch
 	$(call build,$(BUILD),-DANYVERBS_TESTS=ON)
 	$(call ctest,$(BUILD),-L '^rxe$$')
 
