@@ -57,7 +57,8 @@ ASAN := address,undefined
 SOAK = tests/support/in-fresh-fabric $(BUILD)/bin/anyverbs -- $(BUILD)/tests/soak/soak
 CLANG := -DCMAKE_C_COMPILER=clang
 
-.PHONY: all demo test test-asan test-tsan test-rxe soak test-portability fuzz package bench lint format clean
+.PHONY: all demo test test-asan test-tsan test-rxe soak test-portability fuzz package bench lint \
+        format ci-packages clean
 .NOTPARALLEL:
 
 all:
@@ -125,6 +126,9 @@ lint:
 
 format:
 	git ls-files -z --cached --others --exclude-standard '*.[ch]' | xargs -0 clang-format -i
+
+ci-packages:
+	@scripts/need-packages $(sort $(LINT_PACKAGES) $(RXE_PACKAGES))
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-clang $(BUILD)-fuzz
