@@ -96,13 +96,13 @@ class SmallBufferTest(Network):
 
 
 class SharedAddressTest(Network):
-    """Servers of one fabric, each with a client on the other host."""
+    """Servers of one fabric, each with a client."""
 
-    def start_pair(self, port):
+    def start_pair(self, port, options=None):
         server_line, client_line = rping_lines(self.server, f"-p {port}")
-        server = self.server.start(f"{server_line} -d")
+        server = self.server.start(f"{server_line} -d", options)
         wait_until(lambda: "rdma_listen" in server.output(), server)
-        client = self.client.start(client_line)
+        client = self.client.start(client_line, options)
         expect_progress(client)
         return server, client
 
@@ -140,6 +140,18 @@ class SharedAddressTest(Network):
             expect_progress(pair[1])
             for pid in others:
                 os.kill(pid, signal.SIGCONT)
+
+    def test_stopped_processes_hold_up_nobody_after_deaths(self):
+        [self.server] = [self.client] = self.connect(1)
+        options = f"--address {self.server.address} --wire"
+        self.pairs = [self.start_pair(port, options) for port in range(1000, 1005)]
+        for pair in self.pairs[:-1]:
+            for process in pair:
+                os.kill(process.child.pid, signal.SIGSTOP)
+        # The last pair's sockets take the places of the dead, in an order that nobody has seen.
+        for _ in range(2):
+            self.kill(self.pairs[0])
+            expect_progress(self.pairs[-1][1])
 
         self.kill(*self.pairs)
         self.start_pair(1000)

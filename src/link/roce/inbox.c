@@ -66,11 +66,11 @@ static void pass_on(struct endpoint *endpoint, const struct envelope *envelope,
     uint32_t qpn = frame_dest_qpn(bytes);
     /* An interface may join packets for several QPs into a train, which goes by its first. */
     bool is_steered = endpoint->inbox.offset == 0;
+    if (qpn != MANAGEMENT_QPN && is_steered && socket_group_has(&link->sockets, listener_of(qpn)))
+        socket_group_mend(&link->sockets, &endpoint->socket);
     if (qpn == MANAGEMENT_QPN)
         relay_mad(endpoint, envelope, bytes, length);
-    else if (is_steered ? socket_group_on_stray(&link->sockets, endpoint->shard,
-                                                endpoint->socket.fd, listener_of(qpn))
-                        : socket_group_has(&link->sockets, listener_of(qpn)))
+    else if (socket_group_has(&link->sockets, listener_of(qpn)))
         relay(endpoint, listener_of(qpn), envelope, bytes, length);
     else if (link->capture >= 0)
         capture_packet(link->capture, envelope, bytes, length);
@@ -119,6 +119,13 @@ bool inbox_fill(struct endpoint *endpoint)
     return count > 0;
 }
 
+static void answer_roll_call(struct endpoint *endpoint, const uint8_t *bytes)
+{
+    struct roll_call call;
+    memcpy(&call, bytes, sizeof call);
+    socket_group_answer(&endpoint->link->sockets, endpoint->shard, &endpoint->socket, call);
+}
+
 static void take_next(struct endpoint *endpoint)
 {
     struct inbox *inbox = &endpoint->inbox;
@@ -127,6 +134,8 @@ static void take_next(struct endpoint *endpoint)
     uint32_t length = min_u32(train->packet_bytes, train->length - inbox->offset);
     if (has_frame_size(length) && !is_ours(endpoint, frame_dest_qpn(bytes)))
         pass_on(endpoint, &train->envelope, bytes, length);
+    else if (steering_is_roll_call(&train->envelope, length))
+        answer_roll_call(endpoint, bytes);
     else
         take_own(endpoint, &train->envelope, bytes, length);
 

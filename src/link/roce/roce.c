@@ -75,8 +75,16 @@ static void roce_send_answer(struct route *route, const struct packet *packet)
     roce_flush(route);
 }
 
-/* Answers name their PSNs, and nobody waits for a destination to take a packet. */
-static void do_nothing(UNUSED struct route *route)
+/* Answers name their PSNs, so there is nothing to forget. But a lasting silence may mean that our
+ * packets, or the answers, are steered to a process that is stopped and cannot pass them on. */
+static void roce_forget(struct route *route)
+{
+    if (route->window && route->window->silences > 1)
+        socket_group_mend(&roce_link_of(route->link)->sockets, &endpoint_of(route)->socket);
+}
+
+/* Nobody waits for a destination to take a packet. */
+static void roce_give_up(UNUSED struct route *route)
 {
 }
 
@@ -111,8 +119,8 @@ static const struct link_ops roce_ops = {
     .send = sender_send,
     .flush = roce_flush,
     .send_answer = roce_send_answer,
-    .forget = do_nothing,
-    .give_up = do_nothing,
+    .forget = roce_forget,
+    .give_up = roce_give_up,
     .peer_is_stopped = roce_peer_is_stopped,
     .poll = roce_poll,
     .destroy = roce_destroy,

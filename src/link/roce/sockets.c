@@ -23,13 +23,12 @@ enum {
 };
 
 #define REPAIR_PERIOD (10 * MILLISECOND)
-/* Time for the packets that were steered before a change to have been read. */
-#define SETTLING_TIME (50 * MILLISECOND)
+#define ROLL_CALL_PERIOD (50 * MILLISECOND)
 
 struct socket_list {
     union ibv_gid address;
-    uint64_t changed_at;
-    uint32_t count;
+    uint64_t roll_called_at;
+    uint32_t count, renumberings;
     listener_t listeners[MAX_LISTENERS];
     bool has_socket[MAX_LISTENERS];
 };
@@ -86,17 +85,27 @@ static bool remove_the_dead(const struct socket_group *group)
         list->listeners[i] = list->listeners[--count];
     }
     list->count = count;
+    list->renumberings += count != before;
     return count != before;
 }
 
 /* Puts our copy of the list into effect. Returns 0 or -errno. */
 static int steer(const struct socket_group *group, int socket)
 {
-    group->list->changed_at = clock_now();
     int error = table_write(&group->table, group->table.memory, group->list, sizeof *group->list);
     if (!error)
         steering_install(kept_fd(socket), group->list->listeners, count_listed(group->list));
     return error;
+}
+
+/* Unlocks first, since those who answer need the lock. */
+static void unlock_and_call_roll(struct socket_group *group, const struct udp_socket *socket)
+{
+    uint32_t count = count_listed(group->list);
+    uint32_t renumberings = group->list->renumberings;
+    unlock_list(group);
+    if (count > 1 && count <= MAX_STEERED)
+        steering_call_roll(socket, count, renumberings);
 }
 
 static int set_option(int socket, int level, int name, int value)
@@ -237,15 +246,18 @@ int socket_group_join(struct socket_group *group, unsigned shard, struct udp_soc
 {
     int fd = lock_list(group, F_SETLKW);
     if (fd == 0) {
+        uint32_t renumberings = group->list->renumberings;
         fd = join_locked(group, shard);
-        unlock_list(group);
+        if (fd >= 0)
+            *socket = (struct udp_socket){fd, group->interface, group->address};
+        if (fd >= 0 && group->list->renumberings != renumberings)
+            unlock_and_call_roll(group, socket);
+        else
+            unlock_list(group);
     }
-    if (fd < 0) {
+    if (fd < 0)
         explain(group, fd);
-        return fd;
-    }
-    *socket = (struct udp_socket){fd, group->interface, group->address};
-    return 0;
+    return fd < 0 ? fd : 0;
 }
 
 int socket_group_try(struct socket_group *group)
@@ -280,41 +292,53 @@ void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_s
         unlock_list(group);
 }
 
-/* After several deaths the list's order is a guess. A stray shows that we are where it was sent. */
-static void trade_places(struct socket_list *list, listener_t one, listener_t other)
+static const struct socket_list *shared_list(const struct socket_group *group)
 {
-    for (uint32_t i = 0; i < count_listed(list); i++) {
-        if (list->listeners[i] == one)
-            list->listeners[i] = other;
-        else if (list->listeners[i] == other)
-            list->listeners[i] = one;
-    }
+    return group->table.memory;
 }
 
 bool socket_group_has(const struct socket_group *group, listener_t listener)
 {
-    return ((const struct socket_list *)group->table.memory)->has_socket[listener];
+    return shared_list(group)->has_socket[listener];
 }
 
-bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
-                           listener_t listener)
+void socket_group_mend(struct socket_group *group, const struct udp_socket *socket)
 {
     struct socket_list *list = group->list;
     uint64_t now = clock_now();
-    if (!socket_group_has(group, listener) || now < group->next_repair)
-        return socket_group_has(group, listener);
+    if (now < group->next_repair)
+        return;
     group->next_repair = now + REPAIR_PERIOD;
     if (lock_list(group, F_SETLK) != 0)
-        return true;
-    if (remove_the_dead(group)) {
-        steer(group, socket);
-    } else if (list->has_socket[listener] && list->count <= MAX_STEERED &&
-               clock_now() - list->changed_at > SETTLING_TIME) {
-        trade_places(list, listener, own_listener(group, shard));
-        steer(group, socket);
+        return;
+    if (remove_the_dead(group) ||
+        (list->renumberings > 0 && clock_now() - list->roll_called_at > ROLL_CALL_PERIOD)) {
+        list->roll_called_at = clock_now();
+        steer(group, socket->fd);
+        unlock_and_call_roll(group, socket);
+    } else {
+        unlock_list(group);
+    }
+}
+
+/* Those who are stopped do not answer, and are left with the places that nobody claims. */
+void socket_group_answer(struct socket_group *group, unsigned shard,
+                         const struct udp_socket *socket, struct roll_call call)
+{
+    struct socket_list *list = group->list;
+    listener_t own = own_listener(group, shard);
+    uint32_t place = be32toh(call.place);
+    if (place >= MAX_STEERED || shared_list(group)->listeners[place] == own ||
+        lock_list(group, F_SETLK) != 0)
+        return;
+    if (call.renumberings == list->renumberings && place < count_listed(list)) {
+        for (uint32_t i = 0; i < count_listed(list); i++)
+            if (list->listeners[i] == own)
+                list->listeners[i] = list->listeners[place];
+        list->listeners[place] = own;
+        steer(group, socket->fd);
     }
     unlock_list(group);
-    return socket_group_has(group, listener);
 }
 
 static int open_list(struct socket_group *group, int directory)

@@ -35,10 +35,11 @@ int socket_group_try(struct socket_group *group);
 void socket_group_leave(struct socket_group *group, unsigned shard, struct udp_socket *socket);
 void socket_group_close(struct socket_group *group);
 
-/* The shard's socket was given a packet for another listener, because the kernel renumbers sockets
- * when one closes. Mends the steering, and returns whether that listener has a socket. */
-bool socket_group_on_stray(struct socket_group *group, unsigned shard, int socket,
-                           listener_t listener);
+/* For when a packet has gone astray, or may have. The kernel renumbers sockets when one closes, and
+ * after several the new order is anyone's guess, so this asks each socket for its place. */
+void socket_group_mend(struct socket_group *group, const struct udp_socket *socket);
+void socket_group_answer(struct socket_group *group, unsigned shard,
+                         const struct udp_socket *socket, struct roll_call call);
 
 bool socket_group_has(const struct socket_group *group, listener_t listener);
 

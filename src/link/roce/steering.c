@@ -13,6 +13,11 @@ enum {
 };
 
 static const struct sock_filter find_listener[] = {
+    BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, sizeof(struct roll_call), 0, 2),
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct roll_call, place)),
+    BPF_STMT(BPF_RET | BPF_A, 0),
+
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, BTH_QPN_AT),
     BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MANAGEMENT_QPN, 0, 4),
@@ -40,4 +45,16 @@ void steering_install(int socket, const listener_t *listeners, uint32_t count)
     end = mempcpy(end, pick_any, sizeof pick_any);
     struct sock_fprog program = {(unsigned short)(end - code), code};
     setsockopt(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program);
+}
+
+void steering_call_roll(const struct udp_socket *socket, uint32_t count, uint32_t renumberings)
+{
+    for (uint32_t place = 0; place < count; place++) {
+        struct roll_call call = {htobe32(place), renumberings};
+        struct train train = {.envelope = {.destination = socket->address, .hop_limit = 1},
+                              .bytes = (uint8_t *)&call,
+                              .length = sizeof call,
+                              .packet_bytes = sizeof call};
+        udp_send(socket, &train, 1);
+    }
 }

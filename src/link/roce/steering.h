@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/address.h"
+#include "link/roce/udp.h"
 
 /* A shard of a member: the high bits of its QPs' numbers. */
 typedef uint16_t listener_t;
@@ -20,3 +21,18 @@ static inline listener_t listener_of(uint32_t qpn)
 /* `listeners` own the sockets, in the kernel's order, and `socket` is any of them. A packet for
  * none of them goes to one at random. Failure is harmless, since steering is only a hint. */
 void steering_install(int socket, const listener_t *listeners, uint32_t count);
+
+/* Steered to the socket that has this place in the kernel's order. No frame is so short. */
+struct roll_call {
+    __be32 place;
+    uint32_t renumberings; /* before it was sent */
+};
+
+/* Sends one to each of the first `count` places. */
+void steering_call_roll(const struct udp_socket *socket, uint32_t count, uint32_t renumberings);
+
+static inline bool steering_is_roll_call(const struct envelope *envelope, size_t length)
+{
+    return length == sizeof(struct roll_call) && envelope->source_port == ROCE_PORT &&
+           gid_equal(&envelope->source, &envelope->destination);
+}
